@@ -1,0 +1,3 @@
+from hpctensor.cli.main import main
+
+main()

@@ -1,0 +1,64 @@
+"""Totals and extremes of a tensor."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from hpctensor.arrays import Array, chunks
+from hpctensor.runtime.cut import home_histogram
+from hpctensor.runtime.numbering import distinct
+from hpctensor.runtime.world import World
+from hpctensor.tensors.base import Tensor
+from hpctensor.tensors.coordinates import CoordinateTensor
+from hpctensor.tensors.dense import DenseTensor
+
+
+def describe_tensor(tensor: Tensor) -> dict[str, Any]:
+    """Collective."""
+    cells = math.prod(tensor.shape)
+    if isinstance(tensor, DenseTensor):
+        return _describe_values(tensor.world, (values for _, values in tensor.share()), cells)
+    sparse = tensor.coordinates()
+    pieces = (sparse.values[piece] for piece in chunks(0, len(sparse.values)))
+    return _describe_values(tensor.world, pieces, cells) | _describe_slices(sparse)
+
+
+def _describe_values(world: World, pieces: Iterable[Array], cells: int) -> dict[str, Any]:
+    """NaN and infinity are counted, and left out of the rest."""
+    nonzeros = not_finite = 0
+    total, norm, least, most = 0.0, 0.0, math.inf, -math.inf
+    with world.together():
+        for values in pieces:
+            finite = values[np.isfinite(values)]
+            nonzeros += int(np.count_nonzero(values))
+            not_finite += values.size - finite.size
+            least, most = finite.min(initial=least), finite.max(initial=most)
+            scale = max(-least, most, np.finfo(float).tiny)
+            total += finite.sum()
+            norm = math.hypot(norm, scale * float(np.linalg.norm(finite / scale)))
+    nonzeros = world.sum(nonzeros)
+    return {
+        "nonzeros": nonzeros,
+        "density": nonzeros / cells,
+        "sum": world.sum(total),
+        "norm": math.hypot(*world.gather(norm)),
+        "min": world.min(least),
+        "max": world.max(most),
+        "not_finite": world.sum(not_finite),
+    }
+
+
+def _describe_slices(tensor: CoordinateTensor) -> dict[str, Any]:
+    world, empty, largest = tensor.world, [], []
+    for mode, size in enumerate(tensor.shape):
+        _, counts = home_histogram(world, size, *distinct(tensor.indices, mode, size))
+        empty.append(size - world.sum(len(counts)))
+        largest.append(world.max(int(counts.max(initial=0))))
+    return {
+        "duplicates": tensor.duplicates,
+        "index_base": tensor.entries.base,
+        "empty_slices": empty,
+        "largest_slice": largest,
+    }

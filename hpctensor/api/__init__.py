@@ -1,0 +1,4 @@
+"""The public functions, one a command: check options, load, choose a method, run it.
+
+Under MPI they are collective, and every process passes the same arguments.
+"""

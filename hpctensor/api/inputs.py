@@ -1,0 +1,128 @@
+"""Turning arguments, whether paths or objects, into distributed tensors and models."""
+
+import functools
+import math
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from hpctensor.api import checks, objects
+from hpctensor.arrays import Shape
+from hpctensor.errors import InputError
+from hpctensor.io.contents import BOX_CELLS, Entries, ReadOptions
+from hpctensor.io.formats import Location, read_tensor
+from hpctensor.io.modes import check_shape
+from hpctensor.io.output import Output, PathLike
+from hpctensor.models.cp import CPModel
+from hpctensor.planning.memory import reading_bytes
+from hpctensor.runtime.memory import require_memory
+from hpctensor.runtime.world import World
+from hpctensor.tensors.base import Tensor
+from hpctensor.tensors.coordinates import CoordinateTensor
+from hpctensor.tensors.dense import DenseTensor
+
+
+def is_path(argument: Any) -> bool:
+    return isinstance(argument, str | os.PathLike)
+
+
+class Inputs:
+    """The inputs of one call, with the world that they share and the options for reading them.
+
+    `admit_job(shape, entries)` may refuse a tensor before its entries are read.
+    """
+
+    def __init__(
+        self,
+        *arguments: Any,
+        comm: Any = None,
+        shape: Sequence[int] | None = None,
+        index_base: int | None = None,
+        threads: int | None = None,
+    ) -> None:
+        loaded = [item for item in arguments if isinstance(item, Tensor | CPModel)]
+        self.world = loaded[0].world if loaded and comm is None else World.of(comm)
+        if any(item.world is not self.world for item in loaded):
+            raise InputError("the inputs were loaded on different communicators. Use one `comm`")
+        self.files = [Location.of(item).path for item in arguments if is_path(item)]
+        self.files += [file for item in loaded for file in item.files]
+        if index_base is not None:
+            checks.one_of("--index-base", index_base, [0, 1])
+        sizes = None if shape is None else check_shape(checks.wholes("--shape", shape), "--shape")
+        self.threads = checks.threads_or_default(self.world, threads)
+        self.options = ReadOptions(sizes, index_base, self.threads, self._admit)
+        self.admit_job: Callable[[Shape, int], None] | None = None
+
+    def _admit(self, order: int, shape: Shape | None, entries: int) -> None:
+        if self.admit_job and shape:
+            self.admit_job(shape, entries)
+        need = functools.partial(reading_bytes, order, shape, entries)
+        require_memory(self.world, f"reading {entries} entries", need)
+
+    def output(
+        self, path: PathLike | None, suffixes: Sequence[str], overwrite: bool
+    ) -> Output | None:
+        return None if path is None else Output(self.world, path, suffixes, overwrite, self.files)
+
+    def kind(self, argument: Any) -> str | None:
+        """Of the file that the argument names, if it names one."""
+        return Location.of(argument).kind(self.world) if is_path(argument) else None
+
+    def is_model(self, argument: Any) -> bool:
+        return isinstance(argument, CPModel) or self.kind(argument) in ("cp", "tucker")
+
+    def tensor(self, argument: Any) -> Tensor:
+        if isinstance(argument, CPModel):
+            raise InputError("a model was given where a tensor belongs. Check the arguments' order")
+        if isinstance(argument, Tensor):
+            self.options.require_none(argument.shape, argument.origin)
+            return argument
+        if is_path(argument):
+            contents = read_tensor(self.world, Location.of(argument), self.options)
+        else:
+            contents = objects.tensor_contents(self.world, argument)
+            self.options.require_none(contents.modes.shape, contents.origin)
+        tensor: Tensor
+        if isinstance(contents, Entries):
+            tensor = CoordinateTensor(self.world, contents)
+            if tensor.duplicates:
+                repeats = f"{tensor.duplicates} duplicate {'entries' if tensor.duplicates > 1 else 'entry'}"
+                self.world.tell(f"{tensor.origin}: summed {repeats}")
+        else:
+            tensor = DenseTensor(self.world, contents)
+        tensor.files = [Location.of(argument).path] if is_path(argument) else []
+        return tensor
+
+    def coordinates(self, argument: Any) -> CoordinateTensor:
+        tensor = self.tensor(argument)
+        if isinstance(tensor, DenseTensor) and math.prod(tensor.shape) > BOX_CELLS:
+            self._admit(len(tensor.shape), tensor.shape, tensor.count_nonzeros())
+        return tensor.coordinates()
+
+    def model(self, argument: Any) -> CPModel:
+        if isinstance(argument, CPModel):
+            return argument
+        if not is_path(argument):
+            return objects.cp_model(self.world, argument)
+        if self.kind(argument) == "tucker":
+            raise InputError(f"{argument} is a Tucker model, and this needs a CP model")
+        if self.kind(argument) != "cp":
+            raise InputError(f"{argument} is not a model. Give a file that `hpctensor cp` wrote")
+        return CPModel.read(self.world, Path(argument))
+
+
+def load(
+    source: Any,
+    *,
+    shape: Sequence[int] | None = None,
+    index_base: int | None = None,
+    comm: Any = None,
+) -> Any:
+    """Read a `Tensor` or a `CPModel` from a file, or take a tensor from another library."""
+    inputs = Inputs(source, comm=comm, shape=shape, index_base=index_base)
+    if not inputs.is_model(source):
+        return inputs.tensor(source)
+    model = inputs.model(source)
+    inputs.options.require_none(model.shape, model.origin)
+    return model.gathered()

@@ -1,0 +1,145 @@
+"""`predict`: a model's values at listed cells, in a slice, or everywhere."""
+
+import dataclasses
+import functools
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from hpctensor.api.inputs import Inputs, is_path
+from hpctensor.arrays import Array
+from hpctensor.errors import InputError
+from hpctensor.io import formats, tns
+from hpctensor.io.contents import DenseSource, Entries, checked_indices
+from hpctensor.io.modes import Modes
+from hpctensor.io.output import Output, PathLike
+from hpctensor.models.cp import CPModel, dense_box
+from hpctensor.runtime.memory import require_memory
+from hpctensor.tensors.base import Tensor
+from hpctensor.tensors.dense import DenseTensor
+
+RANGE = re.compile(r"(\d*):(\d*)")
+
+
+def predict(
+    model: Any,
+    *,
+    at: Any = None,
+    slice: str | Sequence[str] | Mapping[str | int, Any] | None = None,
+    output: PathLike | None = None,
+    overwrite: bool = False,
+    index_base: int | None = None,
+    comm: Any = None,
+) -> Array | None:
+    """Write the values to `output` or, with none, return them as an array on every process.
+
+    `at` is a file of cells, a tensor, or 0-based indices (cells × order); values come in that
+    order. `slice` is "MODE=LABEL", "MODE=FIRST:STOP" or "0,:,2:5", a list of those, or a
+    mapping from modes to labels, indices or Python slices.
+    """
+    inputs = Inputs(model, at, comm=comm, index_base=index_base)
+    if at is not None and slice is not None:
+        raise InputError("--at and --slice cannot be combined. Give one")
+    if index_base is not None and not is_path(at):
+        raise InputError("--index-base describes the file of --at, so it needs one")
+    destination = inputs.output(output, formats.TENSOR_SUFFIXES, overwrite)
+    fitted = inputs.model(model)
+    if at is None:
+        return _predict_box(fitted, _ranges(fitted.modes, slice), destination)
+    cells = _cells(inputs, fitted, at)
+    values = fitted.at(cells.indices)
+    if destination is None:
+        return inputs.world.concatenate(values)
+    formats.write_entries(destination, Entries(fitted.modes, cells.indices, values, fitted.origin))
+    return None
+
+
+def _cells(inputs: Inputs, model: CPModel, at: Any) -> Entries:
+    world, kind = inputs.world, inputs.kind(at)
+    if kind == "text":
+        options = dataclasses.replace(inputs.options, shape=model.shape)
+        return tns.read_tns(world, formats.Location.of(at).path, options, bare_cells=True)
+    if kind is None and not isinstance(at, Tensor):
+        indices = np.asarray(at)
+        if indices.dtype.kind not in "iu" or indices.shape[1:] != (len(model.shape),):
+            raise InputError(f"`at` must be whole numbers, {len(model.shape)} for each cell")
+        indices = checked_indices(indices, model.shape, "`at`")[slice(*world.share(len(indices)))]
+        return Entries(model.modes, indices, np.zeros(len(indices)), "`at`")
+    if kind == "sparse":
+        cells = formats.hdf5.read_sparse(world, formats.Location.of(at).path, inputs.options)
+    else:
+        cells = inputs.coordinates(at).entries
+    model.modes.require_same(cells.modes, model.origin, cells.origin)
+    return cells
+
+
+def _predict_box(model: CPModel, ranges: list[range], destination: Output | None) -> Array | None:
+    shape = tuple(len(side) for side in ranges)
+    if destination:
+        destination.require_space(8 * math.prod(shape))
+    streamed = destination and destination.has_suffix(formats.MODEL_SUFFIXES)
+    cell_bytes = 0 if streamed else 16 if destination is None else 40 * len(shape)
+    require_memory(
+        model.world,
+        f"predicting {math.prod(shape)} cells",
+        lambda processes: (
+            16 * model.rank * sum(shape)
+            + cell_bytes * math.prod(shape) / (processes if destination else 1)
+        ),
+    )
+    factors = [
+        model.rows(mode, np.arange(side.start, side.stop)) for mode, side in enumerate(ranges)
+    ]
+    labels = {
+        mode: each[ranges[mode].start : ranges[mode].stop] for mode, each in model.labels.items()
+    }
+    read = functools.partial(dense_box, model.weights, factors)
+    tensor = DenseTensor(model.world, DenseSource(Modes(shape, model.mode_names, labels), read, ""))
+    if destination is None:
+        return tensor.to_numpy()
+    tensor.write(destination)
+    return None
+
+
+def _ranges(modes: Modes, selection: Any) -> list[range]:
+    pairs: list[tuple[Any, Any]] = []
+    if isinstance(selection, Mapping):
+        pairs += selection.items()
+    else:
+        for text in [selection] if isinstance(selection, str) else selection or ():
+            mode, named, choice = str(text).partition("=")
+            if not named and text.count(",") != modes.order - 1:
+                raise InputError(f"--slice {text}: write MODE=CHOICE, or {modes.order} choices")
+            pairs += [(mode, choice)] if named else enumerate(_by_place(c) for c in text.split(","))
+    chosen = {modes.find(mode): _side(modes, modes.find(mode), choice) for mode, choice in pairs}
+    if len(chosen) < len(pairs):
+        raise InputError("--slice names one mode twice. Give one choice a mode")
+    return [chosen.get(mode, range(size)) for mode, size in enumerate(modes.shape)]
+
+
+def _by_place(choice: str) -> int | str:
+    return int(choice) if choice.strip().isdecimal() else choice.strip()
+
+
+def _side(modes: Modes, mode: int, choice: Any) -> range:
+    """Text is a label where the mode has labels, and else an index. A range is of indices."""
+    size, first, stop = modes.shape[mode], -1, -1
+    labelled = isinstance(choice, str) and mode in modes.labels
+    if labelled and len(found := np.flatnonzero(modes.labels[mode] == choice)):
+        first, stop = int(found[0]), int(found[0]) + 1
+    elif isinstance(choice, slice) and choice.step is None:
+        first, stop = choice.indices(size)[:2]
+    elif ends := RANGE.fullmatch(str(choice)):
+        first, stop = int(ends[1] or 0), int(ends[2] or size)
+    elif str(choice).isdecimal() and not labelled:
+        first, stop = int(choice), int(choice) + 1
+    if not 0 <= first < stop <= size:
+        single = "a label" if labelled else f"an index below {size}"
+        raise InputError(
+            f"--slice: {modes.name(mode)} has no {choice!r}. Give {single}, or FIRST:STOP "
+            f"within 0:{size}"
+        )
+    return range(first, stop)

@@ -1,0 +1,38 @@
+"""Small array helpers that every layer shares."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+MAX_ORDER = 16
+MAX_SIZE = 2**62
+CHUNK = 1 << 18  # entries handled at once, which bounds temporary arrays
+
+
+def index_type(size: int) -> np.dtype[Any]:
+    """The narrowest type that kernels use for indices below `size`."""
+    return np.dtype(np.uint16 if size <= 2**16 else np.uint32 if size <= 2**32 else np.int64)
+
+
+def offsets(counts: Array | Sequence[int]) -> Array:
+    """Where each of several consecutive runs starts, and where the last one ends."""
+    starts = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=starts[1:])
+    return starts
+
+
+def even_bounds(count: int, parts: int) -> Array:
+    return np.array([count * part // parts for part in range(parts + 1)], np.int64)
+
+
+def chunks(start: int, stop: int, step: int = CHUNK) -> Iterator[slice]:
+    return (slice(at, min(at + step, stop)) for at in range(start, stop, step))
+
+
+def describe_shape(shape: Sequence[int]) -> str:
+    return " × ".join(str(size) for size in shape)

@@ -1,0 +1,1 @@
+"""The command line: parse, call the API, print. It imports nothing heavy until a command runs."""

@@ -1,0 +1,89 @@
+"""Options that several commands share, and the call that hands them to the API.
+
+Options have no defaults here: one left out is not passed on, so the API's default holds.
+"""
+
+import logging
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+import hpctensor
+from hpctensor.cli.printing import printable
+
+Decorator = Callable[[Any], Any]
+
+
+class Sizes(click.ParamType):  # type: ignore[type-arg]
+    name = "N,N,..."
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> tuple[int, ...]:
+        try:
+            return tuple(int(size) for size in re.split(r"\s*[,x×]\s*|\s+", value.strip()))
+        except ValueError:
+            self.fail(f"{value!r} is not a list of whole numbers, such as 40,30,20.", param, ctx)
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(printable(record.getMessage()), err=True)
+
+
+def combined(*decorators: Decorator) -> Decorator:
+    def decorate(function: Any) -> Any:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def call(command: str, quiet: bool = False, **options: Any) -> Any:
+    """Run the API's function of that name, with its notices on stderr."""
+    logging.getLogger("hpctensor").handlers = [logging.NullHandler() if quiet else _Notices()]
+    given = {name: value for name, value in options.items() if value not in (None, ())}
+    return getattr(hpctensor, command)(**given)
+
+
+def output(what: str, required: bool = True) -> Decorator:
+    path = click.option("-o", "--output", type=FILE, required=required, help=f"Write {what} here.")
+    return combined(path, overwrite)
+
+
+FILE = click.Path(readable=False)
+overwrite = click.option("--overwrite", is_flag=True, help="Replace an existing output.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+quiet = click.option("-q", "--quiet", is_flag=True, help="Print no progress, notices or summary.")
+seed = click.option("--seed", type=int, help="Seed of the random numbers.  [default: a fresh one]")
+index_base = click.option(
+    "--index-base", type=int, metavar="0|1", help="What text indices count from."
+)
+reading = combined(
+    click.option("--shape", type=Sizes(), help="The tensor's sizes, if its last slices are empty."),
+    index_base,
+)
+cp_job = combined(
+    click.option("-r", "--rank", type=int, required=True, help="The number of components."),
+    click.option(
+        "--loss", metavar="gaussian|poisson", help="Poisson suits counts.  [default: gaussian]"
+    ),
+    click.option("--method", metavar="als|mu", help="[default: als for gaussian, mu for poisson]"),
+    click.option("--inner-iters", type=int, help="Most steps a mode, for mu.  [default: 10]"),
+    click.option("--dtype", metavar="float64|float32", help="Precision.  [default: float64]"),
+)
+fitting = combined(
+    output("the model", required=False),
+    seed,
+    click.option("--max-iters", type=int, help="Most sweeps over the modes.  [default: 1000]"),
+    click.option("--tol", type=float, help="When to stop early; 0 for never.  [default: 1e-4]"),
+    click.option("--init", type=FILE, metavar="MODEL", help="Start from this model."),
+    click.option("--starts", type=int, help="Keep the best of this many starts.  [default: 1]"),
+    click.option(
+        "--threads", type=int, help="For each process.  [default: its share of the cores]"
+    ),
+    reading,
+    as_json,
+    quiet,
+)

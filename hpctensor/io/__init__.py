@@ -1,0 +1,1 @@
+"""Files, a module a format, read and written in parallel as plain arrays."""

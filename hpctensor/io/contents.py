@@ -1,0 +1,105 @@
+"""What readers return: a list of entries, or a dense array to be read in boxes."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hpctensor.arrays import Array, Shape, describe_shape, index_type
+from hpctensor.errors import InputError
+from hpctensor.io.modes import Modes
+
+Box = tuple[slice, ...]
+BOX_CELLS = 1 << 20
+
+
+def _admit_all(order: int, shape: Shape | None, entries: int) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """`admit(order, shape, entries)` may refuse a file before its entries are read. Collective."""
+
+    shape: Shape | None = None
+    index_base: int | None = None
+    threads: int = 1
+    admit: Callable[[int, Shape | None, int], None] = _admit_all
+
+    def require_none(self, shape: Shape, origin: str) -> None:
+        """For data that fixes its own shape and index base."""
+        if self.shape not in (None, shape):
+            raise InputError(f"{origin} is {describe_shape(shape)}; leave out --shape")
+        if self.index_base:
+            raise InputError(f"{origin} counts from 0; leave out --index-base")
+
+
+@dataclass
+class Entries:
+    """This process's share of a list of cells: 0-based `indices` (entries × order) and `values`.
+
+    `origin` names the data in messages, and `base` is what its own indices count from.
+    """
+
+    modes: Modes
+    indices: Array
+    values: Array
+    origin: str
+    base: int = 0
+
+    def describe_cell(self, entry: int) -> str:
+        cell = self.indices[entry].tolist()
+        text = f"cell ({', '.join(str(index + self.base) for index in cell)})"
+        if self.modes.labels:
+            text += f" [{', '.join(repr(self.modes.label(*pair)) for pair in enumerate(cell))}]"
+        return f"{text}, counting from {self.base},"
+
+
+@dataclass
+class DenseSource:
+    """`read(box)` gives that part of the array, on any process."""
+
+    modes: Modes
+    read: Callable[[Box], Array]
+    origin: str
+
+
+def boxes(shape: Shape, part: int, parts: int) -> Iterator[tuple[int, Box]]:
+    """A part's share of an array, as small boxes that are contiguous in C order, each with the
+    flat index of its first cell."""
+    limit = max(1, min(BOX_CELLS, math.prod(shape) // parts))
+    mode = next(m for m in range(len(shape)) if math.prod(shape[m + 1 :]) <= limit)
+    inner = math.prod(shape[mode + 1 :])
+    lines = math.prod(shape[: mode + 1])
+    at, stop = lines * part // parts, lines * (part + 1) // parts
+    while at < stop:
+        *outer, first = (int(index) for index in np.unravel_index(at, shape[: mode + 1]))
+        count = min(limit // inner, shape[mode] - first, stop - at)
+        ends = itertools.chain(
+            ((index, index + 1) for index in outer),
+            [(first, first + count)],
+            ((0, size) for size in shape[mode + 1 :]),
+        )
+        yield at * inner, tuple(slice(*pair) for pair in ends)
+        at += count
+
+
+def require_real(dtype: Any, origin: str) -> None:
+    if np.dtype(dtype).kind not in "biuf":
+        raise InputError(f"{origin} holds values of type {dtype}; only real numbers can be used")
+
+
+def checked_indices(indices: Array, shape: Shape, origin: str, first: int = 0) -> Array:
+    """Integer `indices`, which begin at entry `first` of `origin`, in the narrowest type."""
+    for mode, size in enumerate(shape if len(indices) else ()):
+        column = indices[:, mode]
+        if int(column.min()) < 0 or int(column.max()) >= size:
+            entry = int(np.argmax((column < 0) | (column >= size)))
+            raise InputError(
+                f"{origin}: entry {first + entry} has the index {column[entry]} in mode {mode}, "
+                f"which runs from 0 to {size - 1}. Correct the index or the shape"
+            )
+    return indices.astype(index_type(max(shape)), order="C", copy=False)

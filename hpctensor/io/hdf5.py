@@ -1,0 +1,195 @@
+"""Reading hpctensor's HDF5 files. Each process opens the file itself and reads only its share."""
+
+import contextlib
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from hpctensor.arrays import Array, Shape, chunks, describe_shape, index_type
+from hpctensor.errors import InputError
+from hpctensor.io.contents import (
+    Box,
+    DenseSource,
+    Entries,
+    ReadOptions,
+    checked_indices,
+    require_real,
+)
+from hpctensor.io.modes import Modes, check_shape
+from hpctensor.runtime.world import World
+
+FORMAT_VERSION = 1
+KINDS = ("sparse", "dense", "cp", "tucker")
+
+
+@dataclass
+class StoredCP:
+    """A CP model as read: `blocks` are this process's even share of each factor's rows."""
+
+    modes: Modes
+    weights: Array
+    blocks: list[Array]
+    summary: dict[str, Any]
+    history: dict[str, Array]
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[h5py.File]:
+    try:
+        with h5py.File(path, "r") as file:
+            yield file
+    except InputError:
+        raise
+    except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged or incomplete ({error}). Use another copy") from error
+
+
+def _plain(value: Any) -> Any:
+    """An attribute as Python values, whichever of HDF5's string types holds its text."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _attribute(file: h5py.File, name: str) -> list[Any]:
+    return _plain(np.ravel(file.attrs[name])) if name in file.attrs else []
+
+
+def _dataset(file: h5py.File, name: str, shape: tuple[int | None, ...] | None = None) -> Any:
+    """A dataset whose every cell is stored, of the given shape (None: any size)."""
+    where, dataset = f"{file.filename}:{name}", file.get(name)
+    if not isinstance(dataset, h5py.Dataset) or dataset.shape is None:
+        raise InputError(f"{file.filename} has no dataset {name}; it holds {', '.join(file)}")
+    if shape is not None and (
+        len(shape) != dataset.ndim
+        or any(want not in (None, have) for want, have in zip(shape, dataset.shape, strict=True))
+    ):
+        wanted = " × ".join("any" if size is None else str(size) for size in shape)
+        raise InputError(f"{where} is {describe_shape(dataset.shape)}, but should be {wanted}")
+    if dataset.is_virtual:
+        raise InputError(
+            f"{where} is virtual, so a missing part would read as zeros. Copy its data"
+        )
+    if dataset.chunks:
+        counts = (
+            -(-size // chunk) for size, chunk in zip(dataset.shape, dataset.chunks, strict=True)
+        )
+        whole = dataset.id.get_num_chunks() >= math.prod(counts)
+    else:
+        whole = dataset.id.get_storage_size() >= math.prod(dataset.shape) * dataset.dtype.itemsize
+    if not whole:
+        raise InputError(
+            f"{where} claims {describe_shape(dataset.shape)} values, more than the file holds. "
+            "Write the file again"
+        )
+    return dataset
+
+
+def _numbers(file: h5py.File, name: str, shape: tuple[int | None, ...] | None = None) -> Any:
+    dataset = _dataset(file, name, shape)
+    require_real(dataset.dtype, f"{file.filename}:{name}")
+    return dataset
+
+
+def _modes(file: h5py.File) -> Modes:
+    shape = check_shape(_attribute(file, "shape"), f"the `shape` attribute of {file.filename}")
+    names = tuple(str(name) for name in _attribute(file, "mode_names"))
+    if len(names) not in (0, len(shape)):
+        raise InputError(f"{file.filename} has {len(names)} mode_names for {len(shape)} modes")
+    labels = {}
+    for mode, size in enumerate(shape):
+        if f"labels/{mode}" in file:
+            stored = _dataset(file, f"labels/{mode}", (size,))
+            is_text = h5py.check_string_dtype(stored.dtype)
+            labels[mode] = (
+                stored.asstr("utf-8")[:] if is_text else stored[:].astype(str).astype(object)
+            )
+    return Modes(shape, names or None, labels)
+
+
+def kind_of(path: Path) -> str:
+    with _opened(path) as file:
+        kind, version = _attribute(file, "kind"), _attribute(file, "format_version")
+        if not kind or not version:
+            raise InputError(
+                f"{path} lacks the `kind` or `format_version` attribute. To read one of its "
+                f"datasets ({', '.join(file)}) as a dense tensor, write {path}:NAME"
+            )
+        if version[0] != FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format version {version[0]}, and this release reads version "
+                f"{FORMAT_VERSION}. Upgrade hpctensor"
+            )
+        if kind[0] not in KINDS:
+            raise InputError(
+                f"{path} is of kind {kind[0]!r}; this release knows {', '.join(KINDS)}"
+            )
+        return str(kind[0])
+
+
+def read_modes(path: Path) -> Modes:
+    with _opened(path) as file:
+        return _modes(file)
+
+
+def read_sparse(world: World, path: Path, options: ReadOptions) -> Entries:
+    with world.together(), _opened(path) as file:
+        modes = _modes(file)
+        if options.shape and len(options.shape) == modes.order and not modes.labels:
+            modes = Modes(options.shape, modes.names)
+        options.require_none(modes.shape, str(path))
+        count = len(_numbers(file, "values", (None,)))
+        if _dataset(file, "indices", (count, modes.order)).dtype.kind not in "iu":
+            raise InputError(f"{path}:indices must be of an integer type")
+    options.admit(modes.order, modes.shape, count)
+    first, stop = world.share(count)
+    with world.together(), _opened(path) as file:
+        values = file["values"][first:stop].astype(np.float64, copy=False)
+        indices = np.empty((stop - first, modes.order), index_type(max(modes.shape)))
+        stored = file["indices"]
+        for piece in chunks(first, stop, 1 << 20):
+            checked = checked_indices(stored[piece], modes.shape, str(path), piece.start)
+            indices[piece.start - first : piece.stop - first] = checked
+    return Entries(modes, indices, values, str(path))
+
+
+def open_dense(path: Path, name: str | None) -> DenseSource:
+    """A dense tensor file or, given its name, any dataset."""
+    with _opened(path) as file:
+        origin = f"{path}:{name}" if name else str(path)
+        modes = Modes(check_shape(_numbers(file, name).shape, origin)) if name else _modes(file)
+        _numbers(file, name or "data", modes.shape)
+
+    def read(box: Box) -> Array:
+        with _opened(path) as file:
+            return file[name or "data"][box]
+
+    return DenseSource(modes, read, origin)
+
+
+def read_cp(world: World, path: Path) -> StoredCP:
+    with world.together(), _opened(path) as file:
+        modes = _modes(file)
+        weights = _numbers(file, "weights", (None,))[:].astype(np.float64)
+        blocks = []
+        for mode, size in enumerate(modes.shape):
+            factor = _numbers(file, f"factors/{mode}", (size, len(weights)))
+            blocks.append(factor[slice(*world.share(size))].astype(np.float64, copy=False))
+        summary = (
+            dict(json.loads(_attribute(file, "summary")[0])) if "summary" in file.attrs else {}
+        )
+        history = {name: _numbers(file, f"history/{name}")[:] for name in file.get("history", ())}
+    return StoredCP(modes, weights, blocks, summary, history)
+
+
+def core_shape(path: Path) -> Shape:
+    with _opened(path) as file:
+        return tuple(_numbers(file, "core").shape)

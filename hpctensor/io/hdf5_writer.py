@@ -1,0 +1,115 @@
+"""Writing HDF5 in parallel with a serial HDF5 library.
+
+One process lays the file out, with room set aside for each large dataset. Then every process
+writes its own rows straight to their offsets.
+"""
+
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from hpctensor.arrays import Array, Shape
+from hpctensor.io.contents import DenseSource, Entries, boxes
+from hpctensor.io.hdf5 import FORMAT_VERSION
+from hpctensor.io.modes import Modes
+from hpctensor.io.output import Output
+from hpctensor.runtime.launch import Launch
+from hpctensor.version import __version__
+
+SUFFIXES = (".h5", ".hdf5")
+
+
+@dataclass
+class Spread:
+    """A dataset of which this process has `pieces`: (flat index of the first cell, cells)."""
+
+    shape: Shape
+    dtype: Any
+    pieces: Iterable[tuple[int, Array]]
+
+    @staticmethod
+    def of_rows(rows: Array, first: int, total: int) -> "Spread":
+        row_cells = math.prod(rows.shape[1:])
+        return Spread((total, *rows.shape[1:]), rows.dtype, [(first * row_cells, rows)])
+
+
+def write(
+    output: Output,
+    kind: str,
+    modes: Modes,
+    datasets: Mapping[str, Array | Spread],
+    summary: Mapping[str, Any] | None = None,
+) -> None:
+    """Plain arrays among `datasets` are the same on every process. Collective."""
+    world = output.world
+    spread = {name: data for name, data in datasets.items() if isinstance(data, Spread)}
+    output.require_space(
+        sum(math.prod(s.shape) * np.dtype(s.dtype).itemsize for s in spread.values())
+    )
+
+    def pieces(places: dict[str, int]) -> Iterator[tuple[int, Array]]:
+        for name, data in spread.items():
+            for first, cells in data.pieces:
+                if cells.size:
+                    stored = np.ascontiguousarray(cells, data.dtype)
+                    yield places[name] + first * stored.itemsize, stored
+
+    with output.draft() as draft:
+        with world.together():
+            places = _lay_out(draft, kind, modes, datasets, summary) if world.is_root else {}
+        output.fill(draft, pieces(world.broadcast(places)))
+
+
+def _lay_out(
+    draft: Path,
+    kind: str,
+    modes: Modes,
+    datasets: Mapping[str, Array | Spread],
+    summary: Mapping[str, Any] | None,
+) -> dict[str, int]:
+    """Write all but the spread datasets' cells, and return their offsets in the file."""
+    places = {}
+    # Through a Python file, a full disk is a plain OSError and leaves no HDF5 handle behind.
+    with open(draft, "r+b") as raw, h5py.File(raw, "w") as file:
+        file.attrs.update(kind=kind, format_version=FORMAT_VERSION, shape=np.array(modes.shape))
+        file.attrs.update(command=Launch.command, version=__version__)
+        if modes.names:
+            file.attrs["mode_names"] = list(modes.names)
+        if summary:
+            file.attrs["summary"] = json.dumps(summary)
+            file.attrs.update({key: summary[key] for key in ("seed", "loss") if key in summary})
+        for mode, labels in modes.labels.items():
+            file.create_dataset(f"labels/{mode}", data=labels, dtype=h5py.string_dtype())
+        for name, data in datasets.items():
+            if isinstance(data, Spread):
+                early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+                early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+                made = file.create_dataset(
+                    name, data.shape, data.dtype, dcpl=early, fill_time="never"
+                )
+                places[name] = made.id.get_offset()
+            else:
+                file[name] = data
+    return places
+
+
+def write_sparse(output: Output, entries: Entries, summary: Mapping[str, Any] | None) -> None:
+    count = len(entries.values)
+    place = output.world.sum_before(count), output.world.sum(count)
+    datasets = {
+        "indices": Spread.of_rows(entries.indices, *place),
+        "values": Spread.of_rows(entries.values, *place),
+    }
+    write(output, "sparse", entries.modes, datasets, summary)
+
+
+def write_dense(output: Output, source: DenseSource, summary: Mapping[str, Any] | None) -> None:
+    shape, world = source.modes.shape, output.world
+    pieces = ((first, source.read(box)) for first, box in boxes(shape, world.process, world.size))
+    write(output, "dense", source.modes, {"data": Spread(shape, np.float64, pieces)}, summary)

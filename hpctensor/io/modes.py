@@ -1,0 +1,67 @@
+"""The sizes, names and labels of a tensor's modes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from hpctensor.arrays import MAX_ORDER, MAX_SIZE, Array, Shape, describe_shape
+from hpctensor.errors import InputError
+
+
+def check_shape(shape: Sequence[int], origin: str) -> Shape:
+    if not 2 <= len(shape) <= MAX_ORDER:
+        raise InputError(f"{origin} has {len(shape)} mode(s); a tensor needs 2 to {MAX_ORDER}")
+    if not all(1 <= size <= MAX_SIZE and size == int(size) for size in shape):
+        raise InputError(
+            f"{origin} has the sizes {describe_shape(shape)}; each must be a whole number "
+            "from 1 to 2^62"
+        )
+    return tuple(int(size) for size in shape)
+
+
+@dataclass(frozen=True)
+class Modes:
+    """`labels` holds an array of str for each mode that has labels."""
+
+    shape: Shape
+    names: tuple[str, ...] | None = None
+    labels: dict[int, Array] = field(default_factory=dict)
+
+    @property
+    def order(self) -> int:
+        return len(self.shape)
+
+    def name(self, mode: int) -> str:
+        return self.names[mode] if self.names else f"mode {mode}"
+
+    def label(self, mode: int, index: int) -> str:
+        return str(self.labels[mode][index] if mode in self.labels else index)
+
+    def find(self, mode: int | str) -> int:
+        """The number of a mode given by name or by number."""
+        if self.names and mode in self.names:
+            return self.names.index(str(mode))
+        if str(mode).isdecimal() and int(mode) < self.order:
+            return int(mode)
+        named = f"{', '.join(self.names)} or " if self.names else ""
+        raise InputError(f"there is no mode {mode!r}; use {named}0 to {self.order - 1}")
+
+    def require_same(self, other: "Modes", mine: str, theirs: str) -> None:
+        """Refuse to pair two things whose indices would not mean the same."""
+        if self.shape != other.shape:
+            raise InputError(
+                f"{mine} is {describe_shape(self.shape)} but {theirs} is "
+                f"{describe_shape(other.shape)}. If its last slices are empty, give --shape"
+            )
+        if self.names and other.names and self.names != other.names:
+            raise InputError(
+                f"{mine} has the modes {', '.join(self.names)} but {theirs} has "
+                f"{', '.join(other.names)}. Use data with the same modes, in the same order"
+            )
+        for mode in sorted(self.labels.keys() & other.labels.keys()):
+            for index in np.flatnonzero(self.labels[mode] != other.labels[mode])[:1]:
+                raise InputError(
+                    f"index {index} of {self.name(mode)} is {self.label(mode, index)!r} in {mine} "
+                    f"but {other.label(mode, index)!r} in {theirs}. Use data with the same labels"
+                )

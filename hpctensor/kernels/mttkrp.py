@@ -1,0 +1,91 @@
+"""The sparse MTTKRP: out[row] = Σ over the row's entries of value × ∏ table rows."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from hpctensor.arrays import Array, even_bounds
+from hpctensor.kernels.compiler import Function, kernel, specialised, threaded
+from hpctensor.kernels.machine import CACHE_LINE, LEVEL_3_BYTES, REGISTER_LINES
+from hpctensor.kernels.reductions import total
+from hpctensor.kernels.rows import product, store, zeros
+from hpctensor.kernels.scalars import item
+
+LOOKAHEAD = 64  # index arrays have this many spare rows, for prefetching past their end
+RUN = 2048  # entries summed apart, so that a long float32 row keeps its accuracy
+
+
+def prefetch_distance(tables: Sequence[Array]) -> int:
+    """Prefetching takes load slots, so it pays only for tables that outgrow the caches."""
+    if sum(table.nbytes for table in tables) <= LEVEL_3_BYTES:
+        return 0
+    lines = tables[0].strides[0] // CACHE_LINE
+    return max(4, min(LOOKAHEAD, 128 // lines))
+
+
+def plan_passes(tables: Sequence[Array]) -> list[tuple[Function, int]]:
+    """The kernel and first column of each pass. A pass takes the columns that fit in registers."""
+    stride, lanes = tables[0].shape[1], CACHE_LINE // tables[0].itemsize
+    ahead = prefetch_distance(tables)
+    return [
+        (_mttkrp(stride, width, width // lanes <= REGISTER_LINES // 4, ahead), column)
+        for column, width in _column_blocks(stride // lanes, lanes)
+    ]
+
+
+@functools.cache
+def _column_blocks(lines: int, lanes: int) -> list[tuple[int, int]]:
+    bounds = (even_bounds(lines, -(-lines // (REGISTER_LINES * 5 // 8))) * lanes).tolist()
+    return [(start, stop - start) for start, stop in zip(bounds, bounds[1:], strict=False)]
+
+
+@specialised(threaded)
+def _mttkrp(stride: int, width: int, in_pairs: bool, ahead: int) -> Function:
+    def task(
+        number: int,
+        _thread: int,
+        tasks: Array,
+        starts: Array,
+        targets: Array,
+        indices: Array,
+        values: Array,
+        out: Array,
+        carried: Array,
+        column: int,
+        *tables: Any,
+    ) -> None:
+        """Segments tasks[number] to tasks[number + 1]. A target of -1 means carried[number]."""
+        for segment in range(tasks[number], tasks[number + 1]):
+            at, end = item(starts, segment), item(starts, segment + 1)
+            summed = zeros(out, width)
+            while at < end:
+                stop = min(end, at + RUN)
+                even = odd = zeros(out, width)
+                while in_pairs and at + 1 < stop:
+                    first = product(tables, indices, at, column, stride, width, ahead)
+                    second = product(tables, indices, at + 1, column, stride, width, ahead)
+                    even = even + item(values, at) * first
+                    odd = odd + item(values, at + 1) * second
+                    at += 2
+                while at < stop:
+                    first = product(tables, indices, at, column, stride, width, ahead)
+                    even = even + item(values, at) * first
+                    at += 1
+                summed = summed + (even + odd)
+            target = item(targets, segment)
+            if target < 0:
+                store(carried, number * stride + column, summed)
+            else:
+                store(out, target * stride + column, summed)
+
+    return task
+
+
+@specialised(kernel)
+def cell_values(width: int) -> Function:
+    def evaluate(indices: Array, out: Array, *tables: Any) -> None:
+        """out[e] = Σ over columns of ∏ over k of tables[k][indices[e, k]]."""
+        for at in range(len(out)):
+            out[at] = total(product(tables, indices, at, 0, width, width, 0))
+
+    return evaluate

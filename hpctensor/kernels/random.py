@@ -1,0 +1,41 @@
+"""Random numbers keyed on a seed and a global index, so that no partition changes them."""
+
+import hashlib
+
+import numpy as np
+
+from hpctensor.arrays import Array
+from hpctensor.kernels.compiler import helper, kernel
+
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+@helper
+def _mix(bits: np.uint64) -> np.uint64:
+    """The SplitMix64 finaliser (Steele, Lea and Flood, 2014)."""
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+@kernel
+def _fill(key: int, rows: Array, out: Array) -> None:
+    for at in range(len(rows)):
+        state = _mix(np.uint64(key) + np.uint64(rows[at]) * GOLDEN)
+        for column in range(out.shape[1]):
+            bits = _mix(state + np.uint64(column + 1) * GOLDEN)
+            out[at, column] = (np.int64(bits >> np.uint64(12)) + 0.5) * 2.0**-52
+
+
+def uniform(stream: tuple[int | str, ...], rows: Array, columns: int) -> Array:
+    """The given rows of an endless matrix of numbers in (0, 1), which `stream` names."""
+    digest = hashlib.sha256("/".join(map(str, stream)).encode()).digest()
+    out = np.empty((len(rows), columns))
+    _fill(int.from_bytes(digest[:8], "little", signed=True), rows.astype(np.int64), out)
+    return out
+
+
+def normal(stream: tuple[int | str, ...], rows: Array, columns: int) -> Array:
+    """Like `uniform`, but standard normal (Box and Muller)."""
+    radius = np.sqrt(-2 * np.log(uniform((*stream, "radius"), rows, columns)))
+    return radius * np.cos(2 * np.pi * uniform((*stream, "angle"), rows, columns))

@@ -1,0 +1,201 @@
+"""Reading and writing lines of `index ... value`.
+
+The parser takes the plain lines, at several times the speed of the general table readers.
+It stops at any other line, and leaves that to its caller.
+"""
+
+import functools
+
+import numpy as np
+
+from hpctensor.arrays import Array
+from hpctensor.kernels.compiler import helper, kernel
+from hpctensor.kernels.scalars import eight_bytes, item, multiply_add, trailing_zeros
+
+PADDING = b"\n" * 16  # must follow the text, because digits are read eight at a time
+SPACE, TAB, NEWLINE, RETURN, HASH, PLUS, MINUS, POINT, ZERO, LETTER_E = b" \t\n\r#+-.0e"
+MAX_EXPONENT = 250
+MAX_DIGITS = 18
+TENS = 10 ** np.arange(9)
+U = np.uint64
+
+
+@functools.cache
+def powers_of_ten() -> Array:
+    """Each power from 10^-MAX_EXPONENT up, as the sum of two floats."""
+    table = []
+    for exponent in range(-MAX_EXPONENT, MAX_EXPONENT + 1):
+        above, below = (10**exponent, 1) if exponent >= 0 else (1, 10**-exponent)
+        top, bottom = (above / below).as_integer_ratio()
+        table.append((above / below, (above * bottom - top * below) / (below * bottom)))
+    return np.array(table)
+
+
+@helper
+def _leading_digits(text: Array, at: int) -> tuple[int, int]:
+    """The value and count of the digits at `at`, up to eight, with no branch on their count."""
+    word = eight_bytes(text, at) ^ U(0x3030303030303030)
+    others = ((word + U(0x7676767676767676)) | word) & U(0x8080808080808080)
+    count = trailing_zeros(others) >> 3
+    word = word << U(64 - 8 * count) if count else U(0)
+    word = (word * U(10) + (word >> U(8))) & U(0x00FF00FF00FF00FF)
+    word = (word * U(100) + (word >> U(16))) & U(0x0000FFFF0000FFFF)
+    return np.int64((word * U(10000) + (word >> U(32))) & U(0xFFFFFFFF)), count  # type: ignore[return-value]
+
+
+@helper
+def _append_digits(text: Array, at: int, mantissa: int) -> tuple[int, int, int]:
+    """The longer mantissa, where its digits end, and how many of them had no room in it."""
+    dropped = 0
+    while mantissa < 10 ** (MAX_DIGITS - 8):
+        digits, count = _leading_digits(text, at)
+        mantissa, at = mantissa * TENS[count] + digits, at + count
+        if count < 8:
+            break
+    while ZERO <= item(text, at) <= ZERO + 9:
+        if mantissa < 10 ** (MAX_DIGITS - 1):
+            mantissa = mantissa * 10 + (item(text, at) - ZERO)
+        else:
+            dropped += 1
+        at += 1
+    return mantissa, at, dropped
+
+
+@helper
+def _decimal(text: Array, at: int, powers: Array) -> tuple[float, int]:
+    """The nearest float to the number at `at`, and its end. NaN if that is not certain."""
+    sign = -1.0 if item(text, at) == MINUS else 1.0
+    start = at = at + (item(text, at) == MINUS or item(text, at) == PLUS)
+    mantissa, at, exponent = _append_digits(text, at, np.int64(0))
+    inexact = exponent > 0
+    if item(text, at) == POINT:
+        mantissa, end, dropped = _append_digits(text, at + 1, mantissa)
+        exponent, inexact = exponent - (end - at - 1 - dropped), inexact or dropped > 0
+        at, start = end, start + 1
+    if at == start:
+        return np.nan, at
+    if item(text, at) | 32 == LETTER_E:
+        negative = item(text, at + 1) == MINUS
+        at += 1 + (negative or item(text, at + 1) == PLUS)
+        digits, count = _leading_digits(text, at)
+        if count == 0:
+            return np.nan, at
+        exponent, at = exponent + (-digits if negative else digits), at + count
+    if abs(exponent) > MAX_EXPONENT:
+        return np.nan, at
+    # Multiply in twice the precision, and accept the rounding if the error cannot change it.
+    high = float(mantissa)
+    low = float(mantissa - np.int64(high))
+    power, rest = powers[exponent + MAX_EXPONENT, 0], powers[exponent + MAX_EXPONENT, 1]
+    rough = high * power
+    error = multiply_add(high, power, -rough) + (high * rest + low * power)
+    doubt = rough * 1e-30
+    below, above = rough + (error - doubt), rough + (error + doubt + (power if inexact else 0.0))
+    return sign * below if below == above else np.nan, at
+
+
+@helper
+def _skip_blanks(text: Array, at: int) -> int:
+    while item(text, at) == SPACE or item(text, at) == TAB:
+        at += 1
+    return at
+
+
+@helper
+def _ends_line(byte: int) -> bool:
+    return byte == NEWLINE or byte == RETURN
+
+
+@kernel
+def parse_entries(
+    text: Array,
+    at: int,
+    separator: int,
+    fields: int,
+    powers: Array,
+    indices: Array,
+    values: Array,
+    count: int,
+) -> tuple[int, int]:
+    """Append lines from `at` on to the `count` entries read so far, while there is room.
+
+    Returns the start of the first line not taken, and the new count.
+    """
+    end, order = len(text) - len(PADDING), indices.shape[1]
+    while at < end and count < len(values):
+        line = at
+        at = _skip_blanks(text, at)
+        if not (_ends_line(item(text, at)) or item(text, at) == HASH):
+            for field in range(fields):
+                whole, digits = _leading_digits(text, at)
+                number, after = float(whole), item(text, at + digits)
+                if digits and (after <= SPACE or after == separator):
+                    at += digits
+                else:
+                    number, at = _decimal(text, at, powers)
+                    if np.isnan(number) or (field < order and not 0 <= number < 2.0**53):
+                        return line, count
+                    whole = np.int64(number)
+                if field == order:
+                    values[count] = number
+                elif whole == number:
+                    indices[count, field] = whole
+                else:
+                    return line, count
+                if field < fields - 1:
+                    if separator != SPACE:
+                        at = _skip_blanks(text, at)
+                    if item(text, at) != separator and (separator, item(text, at)) != (SPACE, TAB):
+                        return line, count
+                    at = _skip_blanks(text, at + 1)
+            at = _skip_blanks(text, at)
+            if not (_ends_line(item(text, at)) or item(text, at) == HASH):
+                return line, count
+            count += 1
+        while not _ends_line(item(text, at)):
+            at += 1
+        at += 1
+    return at, count
+
+
+@kernel
+def column_ranges(indices: Array, least: Array, most: Array) -> None:
+    for column in range(indices.shape[1]):
+        low, high = least[column], most[column]
+        for at in range(len(indices)):
+            low, high = min(low, indices[at, column]), max(high, indices[at, column])
+        least[column], most[column] = low, high
+
+
+@helper
+def _write_whole(number: int, text: Array, at: int) -> int:
+    end, rest = at + 1, number // 10
+    while rest:
+        end, rest = end + 1, rest // 10
+    for place in range(end - 1, at - 1, -1):
+        text[place], number = ZERO + number % 10, number // 10
+    return end
+
+
+@kernel
+def format_entries(indices: Array, wholes: Array, spelled: Array, text: Array) -> int:
+    """Write 1-based lines into `text`, and return their length.
+
+    A value is its entry in `wholes` or, where that is negative, the next row of `spelled`.
+    """
+    at = used = 0
+    for entry in range(len(indices)):
+        for column in range(indices.shape[1]):
+            at = _write_whole(np.int64(indices[entry, column]) + 1, text, at)
+            text[at] = SPACE
+            at += 1
+        if wholes[entry] >= 0:
+            at = _write_whole(wholes[entry], text, at)
+        else:
+            for byte in spelled[used]:
+                text[at] = byte
+                at += byte != 0
+            used += 1
+        text[at] = NEWLINE
+        at += 1
+    return at

@@ -1,0 +1,1 @@
+"""Fitted models: evaluate, normalise, save and convert."""

@@ -1,0 +1,1 @@
+"""Processes and threads: launch, partitions, row exchange and failing together."""

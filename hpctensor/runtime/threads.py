@@ -1,0 +1,48 @@
+"""How many threads each process runs."""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator
+
+from threadpoolctl import threadpool_limits
+
+from hpctensor.kernels.compiler import use_threads
+from hpctensor.runtime.cgroups import cpu_quota
+from hpctensor.runtime.launch import usable_cores
+from hpctensor.runtime.world import World
+
+# Waking a thread costs about as much as this many entries.
+ENTRIES_PER_THREAD = int(os.environ.get("HPCTENSOR_ENTRIES_PER_THREAD", 10_000))
+
+
+def default_threads(world: World) -> int:
+    """The cores that this process may use, shared with those of its node that may too.
+
+    A CPU quota, SLURM's cores a task and OMP_NUM_THREADS each lower that. Collective.
+    """
+    mine = usable_cores()
+    sharers = sum(1 for cores in world.node.gather(mine) if cores & mine)
+    limits = [len(mine) / sharers, cpu_quota() / world.node.size]
+    for name in ("SLURM_CPUS_PER_TASK", "OMP_NUM_THREADS"):
+        if os.environ.get(name, "").isdigit():
+            limits.append(int(os.environ[name]))
+    return world.min(max(1, math.floor(min(limits))))
+
+
+def threads_worth_using(threads: int, entries: int) -> int:
+    """All of them or one: the pool wakes as a whole."""
+    return threads if entries >= threads * ENTRIES_PER_THREAD else 1
+
+
+@contextlib.contextmanager
+def kernel_threads(threads: int) -> Iterator[None]:
+    """Give the cores to the kernels. BLAS sees only small matrices, where its threads get in
+    the way."""
+    earlier = use_threads(threads) if threads > 1 else None
+    try:
+        with threadpool_limits(1, user_api="blas"):
+            yield
+    finally:
+        if earlier is not None:
+            use_threads(earlier)

@@ -1,0 +1,1 @@
+"""Solvers. Each is a state and a step; the driver does the rest."""

@@ -1,0 +1,99 @@
+"""CP-ALS (Carroll and Chang 1970; Harshman 1970): A ← MTTKRP × Γ⁺, mode by mode."""
+
+import contextlib
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from hpctensor.arrays import Array, Shape
+from hpctensor.kernels.machine import padded_width
+from hpctensor.models.cp import CPModel
+from hpctensor.models.losses import least_squares
+from hpctensor.runtime.cut import Cost
+from hpctensor.solvers.cp.state import CPSolver, Reductions, reciprocal
+from hpctensor.solvers.driver import Step
+from hpctensor.tensors.fusion import fuse_outputs
+from hpctensor.tensors.sparse import Arrangement
+
+DRIFT = 4.0  # how far from 1 a stored column's norm may stray before the column is rescaled
+
+
+def pseudo_inverse(gram: Array, epsilon: float) -> Array:
+    """Of a positive semidefinite matrix with a unit diagonal, known to within `epsilon`."""
+    cutoff = epsilon * max(len(gram), 16)
+    with contextlib.suppress(np.linalg.LinAlgError):
+        inverse = np.linalg.inv(gram)
+        # Far cheaper than eigenvalues, and enough to show that none is near the cutoff.
+        if np.abs(inverse).max() * cutoff * len(gram) ** 2 < 1:
+            return inverse
+    values, vectors = np.linalg.eigh(gram)
+    return vectors * reciprocal(values * (values > cutoff * values[-1])) @ vectors.T
+
+
+class AlternatingLeastSquares(CPSolver):
+    """Normalising a factor would take another pass over it. So each is stored with norms near 1,
+    and the exact `norms` are folded into the small matrices."""
+
+    loss, power = "gaussian", 2
+
+    @staticmethod
+    def arrange(shape: Shape, entries: int, rank: int, dtype: Any) -> Arrangement:
+        cost = Cost(entry=1, row=4 + padded_width(rank, dtype) // 4)
+        return Arrangement(fuse_outputs(shape, entries), cost, rank, dtype)
+
+    @staticmethod
+    def reductions(width: int, inner_iters: int) -> Reductions:
+        return Reductions(if_partitioned=8 * (width + 1) * width)
+
+    def prepare(self) -> None:
+        rank, init = self.tensor.rank, self.settings.init
+        self.epsilon = float(np.finfo(self.tensor.dtype).eps)
+        self.norms, self.grams = [np.ones(rank)] * len(self.factors), []
+        for mode, factor in enumerate(self.factors):
+            # A given start may have rows in empty slices, which its first sweep still sees.
+            gram = init.gram(mode) if init else factor.transform(np.eye(rank))[0]
+            scales = reciprocal(np.sqrt(gram.diagonal()))
+            if not init:
+                factor.assign_scaled(factor.matrix, scales)
+            self.grams.append(gram * scales * scales[:, None])
+        self.weights = np.full(rank, math.sqrt(self.tensor.squared_norm))
+        self.fit = self.change = 0.0
+
+    def step(self) -> Step:
+        for mode in self.tensor.mode_order:
+            overlap = self._update(mode)
+        gram = functools.reduce(np.multiply, self.grams)
+        self.quality = least_squares(
+            self.tensor.squared_norm, overlap, self.weights @ gram @ self.weights, self.tensor.unit
+        )
+        fit = self.quality["fit"]
+        change, before = abs(fit - self.fit), self.change
+        self.fit, self.change = fit, change
+        # From a random start on very sparse data, the fit creeps before it climbs.
+        return Step(change if change <= before else math.inf, {"fit": fit})
+
+    def _update(self, mode: int) -> float:
+        """Solve for one factor, and return the inner product of the tensor and the new model."""
+        factor, others = self.factors[mode], [k for k in range(len(self.factors)) if k != mode]
+        gram = functools.reduce(np.multiply, [self.grams[k] for k in others])
+        scales = reciprocal(functools.reduce(np.multiply, [self.norms[k] for k in others]))
+        self.tensor.mttkrp(mode, out=factor.matrix)
+        expected = self.weights + (self.weights == 0)
+        multiplier = pseudo_inverse(gram, self.epsilon) * scales[:, None] / expected
+        gram, overlaps = factor.transform(multiplier)
+        norms = np.sqrt(gram.diagonal())
+        inverse_norms = reciprocal(norms)
+        self.grams[mode] = gram * inverse_norms * inverse_norms[:, None]
+        self.weights = norms * expected
+        if norms.max() > DRIFT or inverse_norms.max() > DRIFT:
+            factor.assign_scaled(factor.matrix, inverse_norms)
+            norms = norms * inverse_norms
+        self.norms[mode] = norms
+        return float(overlaps @ (scales * expected))
+
+    def result(self) -> tuple[CPModel, dict[str, Any]]:
+        if self.tensor.dtype == np.float64:
+            return self.model(), self.quality
+        return super().result()

@@ -1,0 +1,94 @@
+"""Poisson CP by multiplicative updates: CP-APR (Chi and Kolda 2012)."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from hpctensor.arrays import Array, Shape
+from hpctensor.errors import InputError
+from hpctensor.kernels.machine import padded_width
+from hpctensor.kernels.poisson import weigh_rows
+from hpctensor.models.cp import CPModel
+from hpctensor.solvers.cp.state import CPSolver, Reductions, reciprocal
+from hpctensor.solvers.driver import Step
+from hpctensor.tensors.poisson_rows import PoissonRows, poisson_cost
+from hpctensor.tensors.sparse import Arrangement
+
+
+class MultiplicativeUpdates(CPSolver):
+    """A stored column sums to the square root of its mode's size, not to 1. That changes no
+    update, and keeps products of rows within float32's range on huge shapes."""
+
+    loss, power = "poisson", 1
+    has_inner_iters = True
+    matrices_per_factor = 3
+
+    @staticmethod
+    def arrange(shape: Shape, entries: int, rank: int, dtype: Any) -> Arrangement:
+        cost = poisson_cost(padded_width(rank, dtype) * np.dtype(dtype).itemsize)
+        return Arrangement([(mode,) for mode in range(len(shape))], cost, rank, dtype)
+
+    @staticmethod
+    def reductions(width: int, inner_iters: int) -> Reductions:
+        return Reductions(8 * inner_iters, 8 * width, 8 * width * inner_iters)
+
+    def prepare(self) -> None:
+        tensor, init = self.tensor, self.settings.init
+        self.total = self.data.sum_of(lambda values: values / tensor.unit)
+        self.weights = np.full(tensor.rank, self.total / tensor.rank)
+        if init:
+            self.weights = init.sizes(1) / tensor.unit
+        self.norms = [np.full(tensor.rank, math.sqrt(size)) for size in tensor.shape]
+        for factor, norms in zip(self.factors, self.norms, strict=True):
+            sums = 1 if init else factor.column_sums(factor.matrix)
+            factor.assign_scaled(factor.matrix, norms / sums)
+        self.rows = [PoissonRows(tensor, mode) for mode in range(len(self.factors))]
+        self.phis = [factor.like() for factor in self.factors]
+        self.spare = max(self.factors, key=lambda factor: len(factor.matrix)).like()
+        self.updates = [self.settings.inner_iters] * len(self.factors)
+
+    def step(self) -> Step:
+        violation = max([self._update(mode) for mode in self.tensor.mode_order])
+        measures = {"violation": min(violation, 1e300), "updates": float(sum(self.updates))}
+        return Step(violation, measures)
+
+    def _update(self, mode: int) -> float:
+        """Take one mode's inner steps, and return its KKT violation on entry."""
+        factor, one = self.factors[mode], self.norms[mode][0]
+        every_row = np.append(factor.task_rows[:-1], len(factor.matrix))
+        arrays = every_row, factor.matrix, self.phis[mode], self.weights / one, one
+        weigh_rows(factor.threads, factor.tasks, *arrays)
+        updated = self.spare[: len(factor.matrix)]
+        violation = self._inner_steps(mode, updated)
+        self.rows[mode].finish(updated)
+        self.weights = factor.column_sums(updated)
+        factor.assign_scaled(updated, one * reciprocal(self.weights))
+        return violation
+
+    def _inner_steps(self, mode: int, out: Array) -> float:
+        """Update until the whole mode's violation is under the tolerance.
+
+        Rows take their steps unaware of one another. So guess the count from the last sweep,
+        and run again if the violations show that the guess was wrong.
+        """
+        rows, limit = self.rows[mode], self.settings.inner_iters
+        rows.copy.refresh()
+        updates = self.updates[mode]
+        while True:
+            violations = rows.run(out, self.phis[mode], min(updates + 1, limit), updates)
+            met = np.flatnonzero(violations < self.settings.tol)
+            needed = int(met[0]) if len(met) else limit
+            if needed == updates:
+                self.updates[mode] = updates
+                return float(violations[0])
+            updates = needed
+
+    def result(self) -> tuple[CPModel, dict[str, Any]]:
+        model, quality = super().result()
+        if not math.isfinite(quality["objective"]):
+            raise InputError(
+                "the model gives an observed cell a mean of 0. Use --dtype float64, and a start "
+                "that is positive wherever the data is"
+            )
+        return model, quality

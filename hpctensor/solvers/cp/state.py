@@ -1,0 +1,93 @@
+"""What the CP solvers share: their settings, their start, and the model that they hand back."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from hpctensor.arrays import Array, Shape
+from hpctensor.kernels.random import uniform
+from hpctensor.models.cp import CPModel
+from hpctensor.models.losses import quality
+from hpctensor.solvers.driver import Step
+from hpctensor.tensors.coordinates import CoordinateTensor
+from hpctensor.tensors.sparse import Arrangement, SparseTensor
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: int
+    tol: float
+    inner_iters: int
+    init: CPModel | None
+
+
+@dataclass(frozen=True)
+class Reductions:
+    """The bytes that each process puts into all-reduces while it updates one mode."""
+
+    always: int = 0
+    if_partitioned: int = 0
+    per_shared_row: int = 0
+
+
+def reciprocal(sizes: Array) -> Array:
+    """With 0 for 0, so that a vanished component stays zero."""
+    return np.divide(1, sizes, out=np.zeros(len(sizes)), where=sizes > 0)
+
+
+class CPSolver(ABC):
+    """The model is tensor.unit × Σ weights × outer products of the factors' columns, each divided
+    by its entry in `norms`. Columns are normalised in the `power`-norm."""
+
+    loss: ClassVar[str]
+    power: ClassVar[int]
+    has_inner_iters: ClassVar[bool] = False
+    matrices_per_factor: ClassVar[int] = 1
+    weights: Array
+    norms: list[Array]
+
+    def __init__(
+        self, data: CoordinateTensor, tensor: SparseTensor, settings: Settings, start: int
+    ) -> None:
+        self.data, self.tensor, self.settings = data, tensor, settings
+        self.factors, rank, init = tensor.factors, tensor.rank, settings.init
+        for mode, factor in enumerate(self.factors):
+            rows = factor.layout.rows
+            if init:
+                scales = reciprocal(init.column_norms(mode, self.power))
+                factor.assign(init.rows(mode, rows) * scales)
+            else:
+                factor.assign(uniform((settings.seed, "start", start, mode), rows, rank))
+        self.prepare()
+
+    @staticmethod
+    @abstractmethod
+    def arrange(shape: Shape, entries: int, rank: int, dtype: Any) -> Arrangement:
+        """How the method needs the tensor laid out."""
+
+    @staticmethod
+    @abstractmethod
+    def reductions(width: int, inner_iters: int) -> Reductions: ...
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Set the state from the starting factors."""
+
+    @abstractmethod
+    def step(self) -> Step: ...
+
+    def model(self) -> CPModel:
+        order = np.argsort(-self.weights, kind="stable")
+        blocks = [
+            factor.owned_block(reciprocal(norms), order)
+            for factor, norms in zip(self.factors, self.norms, strict=True)
+        ]
+        bounds = [factor.layout.bounds for factor in self.factors]
+        weights = self.weights[order] * self.tensor.unit
+        return CPModel(self.tensor.world, self.data.modes, weights, blocks, bounds)
+
+    def result(self) -> tuple[CPModel, dict[str, Any]]:
+        model = self.model()
+        return model, quality(model, self.data, self.loss)

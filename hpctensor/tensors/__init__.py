@@ -1,0 +1,1 @@
+"""Distributed tensors and factors, with the operations that solvers need."""

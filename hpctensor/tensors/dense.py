@@ -1,0 +1,53 @@
+"""A dense tensor that stays in its file or array, and is read a box at a time."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from hpctensor.arrays import Array, index_type
+from hpctensor.io import hdf5_writer
+from hpctensor.io.contents import Box, DenseSource, Entries, boxes
+from hpctensor.io.output import Output
+from hpctensor.runtime.world import World
+from hpctensor.tensors.base import Tensor
+from hpctensor.tensors.coordinates import CoordinateTensor
+
+
+class DenseTensor(Tensor):
+    kind = "dense"
+
+    def __init__(self, world: World, source: DenseSource) -> None:
+        super().__init__(world, source.modes, source.origin)
+        self.source = source
+
+    def share(self) -> Iterator[tuple[Box, Array]]:
+        """This process's boxes, with their cells."""
+        for _, box in boxes(self.shape, self.world.process, self.world.size):
+            yield box, np.asarray(self.source.read(box), np.float64)
+
+    def count_nonzeros(self) -> int:
+        with self.world.together():
+            count = sum(int(np.count_nonzero(cells)) for _, cells in self.share())
+        return self.world.sum(count)
+
+    def coordinates(self) -> CoordinateTensor:
+        dtype = index_type(max(self.shape))
+        indices, values = [np.empty((0, len(self.shape)), dtype)], [np.empty(0)]
+        with self.world.together():
+            for box, cells in self.share():
+                corner = np.array([side.start for side in box], dtype)
+                indices.append(np.argwhere(cells).astype(dtype, order="C") + corner)
+                values.append(cells[cells != 0])
+        entries = Entries(self.modes, np.concatenate(indices), np.concatenate(values), self.origin)
+        return CoordinateTensor(self.world, entries)
+
+    def write(self, output: Output, summary: Mapping[str, Any] | None = None) -> None:
+        if output.has_suffix(hdf5_writer.SUFFIXES):
+            hdf5_writer.write_dense(output, self.source, summary)
+        else:
+            self.coordinates().write(output)
+
+    def to_numpy(self) -> Array:
+        """The whole array, on the process that calls this."""
+        return np.asarray(self.source.read(tuple(slice(0, size) for size in self.shape)))

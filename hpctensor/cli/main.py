@@ -12,6 +12,7 @@ from hpctensor.cli.cp import cp
 from hpctensor.cli.explain import explain
 from hpctensor.cli.generate import generate
 from hpctensor.cli.info import info
+from hpctensor.cli.ingest import ingest
 from hpctensor.cli.plan import plan
 from hpctensor.cli.predict import predict
 from hpctensor.cli.printing import printable
@@ -25,7 +26,7 @@ INTERRUPTED = 130
 
 
 @click.group(
-    commands=[convert, cp, explain, generate, info, plan, predict, score],
+    commands=[convert, cp, explain, generate, info, ingest, plan, predict, score],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="hpctensor")

@@ -1,0 +1,208 @@
+import collections
+import csv
+import gzip
+import io
+import random
+import zipfile
+
+import pytest
+
+import hpctensor as ht
+from hpctensor.io.tables import blocks, totals
+
+MODES = ["city", "item"]
+CLEAN = "city,item,kg\nOslo,tea,1.5\nRome,007,2\nOslo,tea,0.25\nRome,NA,4\n"
+SUMS = {("Oslo", "tea"): 1.75, ("Rome", "007"): 2, ("Rome", "NA"): 4}
+HEADER, BODY = CLEAN.split("\n", 1)
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 32)
+    monkeypatch.setattr(totals, "CHUNK", 8)
+
+
+def cells(tensor):
+    indices, values = (tensor.world.concatenate(a) for a in (tensor.indices, tensor.values))
+    return {
+        tuple(tensor.labels[mode][index] for mode, index in enumerate(cell)): value
+        for cell, value in zip(indices.tolist(), values.tolist(), strict=True)
+    }
+
+
+def zipped(**files):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, text in files.items():
+            archive.writestr(name, text)
+    return buffer.getvalue()
+
+
+def awkward_table(rows=120, **dialect):
+    draw, text = random.Random(0), io.StringIO()
+    labels = ["007", "7", "NA", "", " pad ", "a,b", 'say "hi"', "two\nlines", '"\n"x', "Zürich"]
+    writer = csv.writer(text, **dialect)
+    writer.writerow(["city", "note", "item", "kg"])
+    writer.writerows([*draw.choices(labels, k=3), draw.uniform(-9, 9)] for _ in range(rows))
+    return text.getvalue()
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize("block_bytes", [61, 1 << 20])
+def test_counts_and_sums_match_the_csv_module(write, monkeypatch, quoting, block_bytes):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", block_bytes)
+    text = awkward_table(quoting=quoting)
+    counts, sums = collections.Counter(), collections.Counter()
+    for row in csv.DictReader(io.StringIO(text)):
+        cell = tuple(row[name].strip() or "(missing)" for name in MODES)
+        counts[cell] += 1
+        sums[cell] += float(row["kg"])
+    path = write("t.csv", text)
+    assert cells(ht.ingest(path, MODES)) == counts
+    assert cells(ht.ingest(path, MODES, value="kg")) == pytest.approx(sums)
+
+
+def test_sums_are_those_of_one_process_to_the_last_bit(world, write):
+    path = write("t.csv", awkward_table().replace("Zürich", "7").replace("NA", "7"))
+    alone = ht.ingest(path, MODES, value="kg", comm=world.mpi.COMM_SELF)
+    assert cells(ht.ingest(path, MODES, value="kg")) == cells(alone)
+
+
+def test_more_labels_than_narrow_indices_hold(write, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 1 << 17)
+    path = write("t.csv", "city,item\n" + "".join(f"{i},{i % 3}\n" for i in range(66_000)))
+    assert cells(ht.ingest(path, MODES)) == {(str(i), str(i % 3)): 1 for i in range(66_000)}
+
+
+SAVED_AS = {
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes": CLEAN.replace(",", "|"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "declared separator": "sep=:\n" + CLEAN.replace(",", ":"),
+    "BOM and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.rstrip(),
+    "header case": " City ,ITEM, K g\n" + BODY,
+    "blanks and quotes": CLEAN.replace(",tea,", ', "tea" , '),
+    "empty rows": "\n" + CLEAN.replace("\nRome", '\n,,,\n  \n"",""\nRome') + "\n" * 80,
+    "titles": 'Sales by city,,\n"Draft\n\n' + CLEAN,
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "trailing on rows": HEADER + "\n" + BODY.replace("\n", ",\n"),
+    "trailing on header": HEADER + ",\n" + BODY,
+    "repeated header": CLEAN.replace("\nRome", f"\n\ufeff{HEADER}\nRome"),
+}
+
+
+@pytest.mark.parametrize("text", SAVED_AS.values(), ids=SAVED_AS)
+def test_a_table_as_people_save_it_gives_the_clean_result(write, text):
+    tensor = ht.ingest(write("t.csv", text), MODES, value="kg")
+    assert cells(tensor) == SUMS
+    assert (tensor.shape, tensor.mode_names, tensor.rows_read) == ((2, 3), ("city", "item"), 4)
+
+
+def test_several_files_compressed_and_in_other_orders(write):
+    paths = [
+        write("a.csv.gz", gzip.compress(CLEAN.encode())),
+        write("b.zip", zipped(table=CLEAN)),
+        write("c.csv", "kg;item;city\n10;tea;Oslo\n"),
+        write("d.csv", HEADER),
+    ]
+    tensor = ht.ingest(paths, MODES, value="kg")
+    assert cells(tensor) == {("Oslo", "tea"): 13.5, ("Rome", "007"): 4, ("Rome", "NA"): 8}
+    assert tensor.files == paths
+
+
+def test_a_quote_inside_a_field_is_text(write):
+    text = "city,item\n" + 'Oslo,5" disk\n"Ro\nme",tea\n' * 5
+    expected = {("Oslo", '5" disk'): 5, ("Ro\nme", "tea"): 5}
+    assert cells(ht.ingest(write("t.csv", text), MODES)) == expected
+
+
+def test_an_accent_is_one_label_however_it_is_encoded(write):
+    text = "city,item\nZ\u00fcrich,tea\nZu\u0308rich,tea\n"
+    assert cells(ht.ingest(write("t.csv", text), MODES)) == {("Z\u00fcrich", "tea"): 2}
+
+
+def test_labels_are_ordered_as_numbers_only_if_all_are(write):
+    tensor = ht.ingest(write("t.csv", "a:b,c\n10,10\n,9\n7,x\n007,\n-1.5,9\n"), ["a:b", "c"])
+    assert list(tensor.labels[0]) == ["-1.5", "007", "7", "10", "(missing)"]
+    assert list(tensor.labels[1]) == ["10", "9", "x", "(missing)"]
+
+
+def test_unset_values_are_dropped_and_zero_sums_left_out(write):
+    unset = "".join(f"Bern,jam,{text}\n" for text in ["", "NA", "nan", "NULL", "#N/A"])
+    text = CLEAN + unset + "Rome,tea,3\nRome,tea,-3\n"
+    tensor = ht.ingest(write("t.csv", text), MODES, value="kg")
+    assert cells(tensor) == SUMS
+    assert (tensor.shape, tensor.rows_read, tensor.rows_dropped) == ((2, 3), 11, 5)
+
+
+@pytest.mark.parametrize(
+    ("values", "total"),
+    [(["1,250", "0,5"], 1.75), (["1.250", "0.5"], 1.75), (["1.000,5", "2 000"], 3000.5)],
+)
+def test_the_rest_of_a_file_settles_its_decimal_mark(write, values, total):
+    text = "city;item;kg\n" + "".join(f"Oslo;tea;{value}\n" + "\n" * 40 for value in values)
+    assert cells(ht.ingest(write("t.csv", text), MODES, value="kg")) == {("Oslo", "tea"): total}
+
+
+REFUSED = [
+    (CLEAN + "Oslo,tea\n" + BODY, r"line 6: the row has 2 field\(s\), but the header has 3"),
+    (CLEAN + "Oslo,green,tea,\n", "line 6: the row has 4 field"),
+    (HEADER + "\nOslo,tea,1,5\n", "line 2: the row has 4 field"),
+    (CLEAN + '"Os\nlo",tea,1\r\nOslo,tea,lots\n', "line 8: 'lots' in the column 'kg'"),
+    (CLEAN + "Oslo,tea,-inf\n", "line 6: '-inf' .* not a finite number"),
+    (CLEAN + 'Oslo,tea,"1,234"\n', "line 6: .*'1,234' could mark decimals or thousands"),
+    ("city;item;kg\na;b;1.234\na;b;2,5\n", "line 2: .*'1.234' could mark"),
+    (CLEAN + 'Oslo,"tea,1\n' + BODY, "line 6: a quote is never closed"),
+    (CLEAN + 'Oslo,"tea,1\nOslo,"jam",1\n', "line 6: a quote opens a field but"),
+    (CLEAN + "Total,,7.75\n", "line 6: this looks like a row of totals"),
+    (CLEAN + "item,city,kg\n", "line 6: the header comes again, in another order"),
+    ((CLEAN + "Zürich,tea,1\n").encode("cp1252"), "line 6: the byte 0xfc is not UTF-8"),
+    (CLEAN.encode("utf-16"), "line 1: there is a NUL byte"),
+    ("Sales\ncity,thing,kg\n", "line 2: there is no column 'item'. Choose from city, thing, kg"),
+    ("city,item,kg,item\n", "2 columns are named 'item'"),
+    ("", "has no header"),
+    (HEADER + "\n\n", "no rows"),
+    (HEADER + "\na,b,NA\n", "'kg' is never set"),
+    (HEADER + "\na,b,1e308\na,b,1e308\n", "overflows"),
+]
+
+
+@pytest.mark.parametrize(("text", "message"), REFUSED, ids=range(len(REFUSED)))
+def test_every_process_refuses_a_bad_table(write, text, message):
+    with pytest.raises(ht.InputError, match=r"t\.csv.*" + message):
+        ht.ingest(write("t.csv", text), MODES, value="kg")
+
+
+def test_bad_archives_are_refused(write):
+    with pytest.raises(ht.InputError, match="holds 2 files"):
+        ht.ingest(write("t.zip", zipped(a=CLEAN, b=CLEAN)), MODES)
+    with pytest.raises(ht.InputError, match="cannot read"):
+        ht.ingest(write("t.gz", gzip.compress(CLEAN.encode())[:-9]), MODES)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"mode": ["city", "kg:log10"]}, r"bins \(COLUMN:BIN\) are not supported"),
+        ({"mode": "city"}, "2 to 16 modes"),
+        ({"mode": ["city", "CITY"]}, "'city' twice"),
+        ({"aggregate": "mean", "value": "kg"}, "must be count or sum"),
+        ({"aggregate": "count", "value": "kg"}, "no use for --value"),
+        ({"aggregate": "sum"}, "Give --value"),
+    ],
+)
+def test_bad_options_are_refused(write, options, message):
+    with pytest.raises(ht.InputError, match=message):
+        ht.ingest(write("t.csv", CLEAN), **{"mode": MODES, **options})
+
+
+def test_the_output_is_checked_first_and_keeps_the_labels(write, folder):
+    table, output = write("t.h5", CLEAN), folder / "x.h5"
+    with pytest.raises(ht.InputError, match="also an input"):
+        ht.ingest(table, MODES, output=table, overwrite=True)
+    ht.ingest(table, MODES, value="kg", output=output)
+    assert cells(ht.load(output)) == SUMS
+    with pytest.raises(ht.InputError, match="Give --overwrite"):
+        ht.ingest(folder / "absent.csv", MODES, output=output)

@@ -14,6 +14,8 @@ COLLECTIVE = Path(__file__).parent / "collective"
 def test_the_collective_tests_pass(processes, env):
     # Under `-m mpi4py`, a process that fails ends the others instead of leaving them waiting.
     pytest_args = "-x", "-q", "-p", "no:cacheprovider", COLLECTIVE
-    done = python("-m", "mpi4py", "-m", "pytest", *pytest_args, processes=processes, env=env, timeout=400)
+    done = python(
+        "-m", "mpi4py", "-m", "pytest", *pytest_args, processes=processes, env=env, timeout=400
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.count(" passed") == processes

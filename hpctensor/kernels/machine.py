@@ -1,5 +1,8 @@
 """What kernels assume of the CPU, and matrices laid out for it."""
 
+import contextlib
+import math
+import mmap
 from typing import Any
 
 import numpy as np
@@ -8,6 +11,7 @@ from numba.core.registry import cpu_target
 from hpctensor.arrays import Array
 
 CACHE_LINE = 64
+HUGE_PAGE = 2 << 20
 LEVEL_1_BYTES = 24 << 10  # the part of each cache that one thread can count on
 LEVEL_2_BYTES = 1 << 20
 LEVEL_3_BYTES = 12 << 20
@@ -27,7 +31,15 @@ def padded_width(rank: int, dtype: Any) -> int:
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + CACHE_LINE, np.uint8)
-    skip = -raw.ctypes.data % CACHE_LINE
+    """On a cache line or, if large, on huge pages, which spare random reads their TLB misses."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size < HUGE_PAGE // 16:
+        raw = np.zeros(size + CACHE_LINE, np.uint8)
+        skip = -raw.ctypes.data % CACHE_LINE
+    else:
+        memory = mmap.mmap(-1, size + 2 * HUGE_PAGE, mmap.MAP_PRIVATE)
+        with contextlib.suppress(AttributeError, OSError):
+            memory.madvise(mmap.MADV_HUGEPAGE)
+        raw = np.frombuffer(memory, np.uint8)
+        skip = -raw.ctypes.data % HUGE_PAGE
     return raw[skip : skip + size].view(dtype).reshape(shape)

@@ -1,8 +1,10 @@
 """The sparse MTTKRP: out[row] = Σ over the row's entries of value × ∏ table rows."""
 
 import functools
-from collections.abc import Sequence
+import itertools
 from typing import Any
+
+import numpy as np
 
 from hpctensor.arrays import Array, even_bounds
 from hpctensor.kernels.compiler import Function, kernel, specialised, threaded
@@ -12,21 +14,24 @@ from hpctensor.kernels.rows import product, store, zeros
 from hpctensor.kernels.scalars import item
 
 LOOKAHEAD = 64  # index arrays have this many spare rows, for prefetching past their end
+COLD_SHARE = 0.05
 RUN = 2048  # entries summed apart, so that a long float32 row keeps its accuracy
 
 
-def prefetch_distance(tables: Sequence[Array]) -> int:
-    """Prefetching takes load slots, so it pays only for tables that outgrow the caches."""
-    if sum(table.nbytes for table in tables) <= LEVEL_3_BYTES:
+def prefetch_distance(uses: Array, row_bytes: int) -> int:
+    """How many entries to look ahead, given how often each row of the tables is read.
+
+    Prefetching takes load slots, so it pays only if many reads go all the way to memory.
+    """
+    cold = len(uses) - 2 * LEVEL_3_BYTES // row_bytes
+    if cold <= 0 or np.partition(uses, cold)[:cold].sum() < COLD_SHARE * uses.sum():
         return 0
-    lines = tables[0].strides[0] // CACHE_LINE
-    return max(4, min(LOOKAHEAD, 128 // lines))
+    return max(4, min(LOOKAHEAD, 128 * CACHE_LINE // row_bytes))
 
 
-def plan_passes(tables: Sequence[Array]) -> list[tuple[Function, int]]:
+def plan_passes(table: Array, ahead: int) -> list[tuple[Function, int]]:
     """The kernel and first column of each pass. A pass takes the columns that fit in registers."""
-    stride, lanes = tables[0].shape[1], CACHE_LINE // tables[0].itemsize
-    ahead = prefetch_distance(tables)
+    stride, lanes = table.shape[1], CACHE_LINE // table.itemsize
     return [
         (_mttkrp(stride, width, width // lanes <= REGISTER_LINES // 4, ahead), column)
         for column, width in _column_blocks(stride // lanes, lanes)
@@ -36,7 +41,7 @@ def plan_passes(tables: Sequence[Array]) -> list[tuple[Function, int]]:
 @functools.cache
 def _column_blocks(lines: int, lanes: int) -> list[tuple[int, int]]:
     bounds = (even_bounds(lines, -(-lines // (REGISTER_LINES * 5 // 8))) * lanes).tolist()
-    return [(start, stop - start) for start, stop in zip(bounds, bounds[1:], strict=False)]
+    return [(start, stop - start) for start, stop in itertools.pairwise(bounds)]
 
 
 @specialised(threaded)

@@ -10,54 +10,81 @@ from typing import Any
 import numpy as np
 
 from hpctensor.arrays import Array
-from hpctensor.kernels.compiler import Function, inline, kernel, specialised, threaded
+from hpctensor.kernels.compiler import Function, helper, inline, kernel, specialised, threaded
 from hpctensor.kernels.machine import CACHE_LINE, LEVEL_1_BYTES, REGISTER_LINES
-from hpctensor.kernels.reductions import four_ratios, largest_line, total
-from hpctensor.kernels.rows import larger, load, product, smaller, store, zeros
-from hpctensor.kernels.scalars import flush_subnormals, item, restore_subnormals
+from hpctensor.kernels.reductions import four_ratios, largest_line, line_sum, total
+from hpctensor.kernels.rows import larger, load, prefetch, product, smaller, store, zeros
+from hpctensor.kernels.scalars import flush_subnormals, forget_loads, item, restore_subnormals
 
 STUCK_BELOW = 1e-10  # an entry under this whose gradient points up is an inadmissible zero
 NUDGE = 0.01  # and is raised by this much (Chi and Kolda's κ)
 
 
+STREAM_BYTES = 2048  # how far ahead kept products are prefetched
+
+
 def _constants(width: int, itemsize: int) -> tuple[int, bool, Any]:
-    """Lanes in a line; whether four products fit in registers; the guard against underflow."""
+    """Lanes in a line; whether four products outgrow the registers; the guard on underflow."""
     lanes = CACHE_LINE // itemsize
-    in_fours = width // lanes <= max(2, REGISTER_LINES // 8)
-    return lanes, in_fours, np.float64(1e-300) if itemsize == 8 else np.float32(1e-37)
+    is_wide = width // lanes > REGISTER_LINES // 8
+    return lanes, is_wide, np.float64(1e-300) if itemsize == 8 else np.float32(1e-37)
 
 
-@inline
-def _accumulate(
-    row: Any,
-    tables: Any,
-    indices: Any,
-    values: Array,
-    at: int,
-    end: int,
-    shift: int,
-    width: int,
-    ahead: int,
-    in_fours: bool,
-    floor: float,
-) -> Any:
-    """Φ over entries `at` to `end`. Entry e has its product at place e - shift."""
-    even = odd = zeros(tables[0], width)
-    while in_fours and at + 3 < end:
-        a = product(tables, indices, at - shift, 0, width, width, ahead)
-        b = product(tables, indices, at - shift + 1, 0, width, width, ahead)
-        c = product(tables, indices, at - shift + 2, 0, width, width, ahead)
-        d = product(tables, indices, at - shift + 3, 0, width, width, ahead)
-        ratios = four_ratios(values, at, (a * row, b * row, c * row, d * row), floor)
-        even = even + ratios[0] * a + ratios[2] * c
-        odd = odd + ratios[1] * b + ratios[3] * d
-        at += 4
-    while at < end:
-        a = product(tables, indices, at - shift, 0, width, width, ahead)
-        mean = total(a * row)
-        even = even + item(values, at) / (mean if mean > floor else floor) * a
-        at += 1
-    return even + odd
+@specialised(helper)
+def _accumulator(width: int, itemsize: int, ahead: int, keeps: bool) -> Function:
+    _, is_wide, floor = _constants(width, itemsize)
+    four = 4 * width
+    advance = width if keeps else 0
+
+    def accumulate(
+        row: Any,
+        tables: Any,
+        indices: Array,
+        values: Array,
+        at: int,
+        end: int,
+        scratch: Array,
+        place: int,
+        gathers: bool,
+    ) -> Any:
+        """Φ over entries `at` to `end`. Their products are in `scratch` from `place` on, or are
+        gathered there now; unless it `keeps` them, four at a time."""
+        phi = zeros(scratch, width)
+        while at + 3 < end:
+            if gathers:
+                for k in range(4):
+                    gathered = product(tables, indices, at + k, 0, width, width, ahead)
+                    store(scratch, place + k * width, gathered)
+            elif not is_wide:
+                prefetch(scratch, place + STREAM_BYTES // itemsize, four)
+            a, b, c, d = place, place + width, place + 2 * width, place + 3 * width
+            dots = (
+                line_sum(load(scratch, a, width) * row),
+                line_sum(load(scratch, b, width) * row),
+                line_sum(load(scratch, c, width) * row),
+                line_sum(load(scratch, d, width) * row),
+            )
+            ratios = four_ratios(values, at, dots, floor)
+            if is_wide:
+                forget_loads()
+            # A wide row has chains enough to fill the pipelines, and no registers for more.
+            terms = phi if is_wide else zeros(scratch, width)
+            terms = terms + ratios[0] * load(scratch, a, width)
+            terms = terms + ratios[1] * load(scratch, b, width)
+            terms = terms + ratios[2] * load(scratch, c, width)
+            terms = terms + ratios[3] * load(scratch, d, width)
+            phi = terms if is_wide else phi + terms
+            at, place = at + 4, place + 4 * advance
+        while at < end:
+            if gathers:
+                store(scratch, place, product(tables, indices, at, 0, width, width, ahead))
+            a = load(scratch, place, width)
+            mean = total(a * row)
+            phi = phi + item(values, at) / (mean if mean > floor else floor) * a
+            at, place = at + 1, place + advance
+        return phi
+
+    return accumulate
 
 
 @inline
@@ -70,7 +97,8 @@ def _advance(row: Any, phi: Any, unit: float, floor: float) -> Any:
 
 @specialised(threaded)
 def private_rows(width: int, itemsize: int, ahead: int) -> Function:
-    lanes, in_fours, floor = _constants(width, itemsize)
+    lanes, _, floor = _constants(width, itemsize)
+    accumulate = _accumulator(width, itemsize, ahead, True)
     batch_entries = LEVEL_1_BYTES // (width * itemsize)
 
     def task(
@@ -99,9 +127,6 @@ def private_rows(width: int, itemsize: int, ahead: int) -> Function:
             # Each row of the batch also keeps a row of `out` in cache.
             while last < stop and item(starts, last + 1) - shift + last - first <= batch_entries:
                 last += 1
-            for at in range(shift, item(starts, last)):
-                gathered = product(tables, indices, at, 0, width, width, ahead)
-                store(scratch, (at - shift) * width, gathered)
             for step in range(steps):
                 slot = (thread * steps + step) * lanes
                 worst = load(violations, slot, lanes)
@@ -110,8 +135,9 @@ def private_rows(width: int, itemsize: int, ahead: int) -> Function:
                     place = item(targets, segment) * width
                     begin, end = item(starts, segment), item(starts, segment + 1)
                     row = load(current, place, width)
-                    phi = _accumulate(
-                        row, (scratch,), None, values, begin, end, shift, width, 0, in_fours, floor
+                    kept = (begin - shift) * width
+                    phi = accumulate(
+                        row, tables, indices, values, begin, end, scratch, kept, step == 0
                     )
                     advanced, violation = _advance(row, phi, unit, floor)
                     worst = larger(violation, worst)
@@ -127,11 +153,11 @@ def private_rows(width: int, itemsize: int, ahead: int) -> Function:
 
 @specialised(threaded)
 def partial_sums(width: int, itemsize: int, ahead: int) -> Function:
-    _, in_fours, floor = _constants(width, itemsize)
+    accumulate = _accumulator(width, itemsize, ahead, False)
 
     def task(
         number: int,
-        _thread: int,
+        thread: int,
         tasks: Array,
         starts: Array,
         owners: Array,
@@ -139,6 +165,7 @@ def partial_sums(width: int, itemsize: int, ahead: int) -> Function:
         values: Array,
         rows: Array,
         sums: Array,
+        scratches: Array,
         *tables: Any,
     ) -> None:
         """sums[s] = Φ over segment s, which is part of rows[owners[s]]."""
@@ -146,9 +173,7 @@ def partial_sums(width: int, itemsize: int, ahead: int) -> Function:
         for segment in range(tasks[number], tasks[number + 1]):
             row = load(rows, owners[segment] * width, width)
             begin, end = starts[segment], starts[segment + 1]
-            phi = _accumulate(
-                row, tables, indices, values, begin, end, 0, width, ahead, in_fours, floor
-            )
+            phi = accumulate(row, tables, indices, values, begin, end, scratches[thread], 0, True)
             store(sums, segment * width, phi)
         restore_subnormals(mode)
 
@@ -177,6 +202,6 @@ def weigh_rows(
     stuck_below, nudge = STUCK_BELOW * one, NUDGE * one
     for row in range(tasks[number], tasks[number + 1]):
         entries, phi = factor[row], phis[row]
-        for column in range(len(entries)):
+        for column in range(len(weights)):
             stuck = (entries[column] < stuck_below) & (phi[column] > 1)
             entries[column] = (entries[column] + (nudge if stuck else 0.0)) * weights[column]

@@ -45,6 +45,16 @@ def total(_: Any, row: Any) -> Any:
 
 
 @intrinsic
+def line_sum(_: Any, row: Any) -> Any:
+    """The sum of a row's lines, as a row of one line."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return cgutils.pack_array(builder, [_add_lines(builder, args[0])])
+
+    return Row(row.scalar, row.lanes)(row), emit
+
+
+@intrinsic
 def four_ratios(_: Any, values: Any, offset: Any, rows: Any, floor: Any) -> Any:
     """`values[offset + i] / max(total(rows[i]), floor)` for four rows, sharing the shuffles."""
     scalar = rows[0].scalar

@@ -92,6 +92,22 @@ def store(_: Any, array: Any, offset: Any, row: Any) -> Any:
     return types.none(array, offset, row), emit
 
 
+def _prefetch(builder: Any, lines: list[Any], locality: int) -> None:
+    for line in lines:
+        place = builder.bitcast(line, cgutils.voidptr_t)
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), place, I32(0), I32(locality), I32(1))
+
+
+@intrinsic(prefer_literal=True)
+def prefetch(_: Any, array: Any, offset: Any, width: Any) -> Any:
+    row = Row(array.dtype, width.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        _prefetch(builder, _lines(builder, address(context, builder, signature, args), row), 3)
+
+    return types.none(array, offset, width), emit
+
+
 @intrinsic(prefer_literal=True)
 def zeros(_: Any, like: Any, width: Any) -> Any:
     row = Row(like.dtype, width.literal_value)
@@ -159,9 +175,7 @@ def product(
 
         if ahead.literal_value:
             for k in range(len(tables)):
-                for line in lines_of(k, builder.add(args[2], I64(ahead.literal_value))):
-                    place = builder.bitcast(line, cgutils.voidptr_t)
-                    call(builder, "llvm.prefetch.p0", ir.VoidType(), place, I32(0), I32(2), I32(1))
+                _prefetch(builder, lines_of(k, builder.add(args[2], I64(ahead.literal_value))), 2)
         loaded = [_load(builder, lines_of(k, args[2])) for k in range(len(tables))]
         times = functools.partial(builder.fmul, flags=FAST)
         lines = [functools.reduce(times, line) for line in zip(*loaded, strict=True)]

@@ -72,6 +72,16 @@ def next_ticket(_: Any, counter: Any) -> Any:
     return types.int64(counter), emit
 
 
+@intrinsic
+def forget_loads(_: Any) -> Any:
+    """Make the compiler load again after this point, instead of spilling what it loaded."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, _args: Any) -> None:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], True)
+
+    return types.none(), emit
+
+
 def _float_mode(builder: Any, instruction: str, mode: Any) -> Any:
     slot = cgutils.alloca_once_value(builder, mode)
     if IS_X86:

@@ -6,7 +6,7 @@ import numpy as np
 
 from hpctensor.arrays import Array, Shape, offsets
 from hpctensor.kernels.machine import aligned_zeros
-from hpctensor.kernels.mttkrp import LOOKAHEAD
+from hpctensor.kernels.mttkrp import LOOKAHEAD, prefetch_distance
 from hpctensor.runtime.numbering import Numbering
 from hpctensor.tensors.factors import Factor
 from hpctensor.tensors.fusion import Group, group_size, unfuse
@@ -38,6 +38,8 @@ class Copy:
                 table = self._add_product(group, ids)
             Numbering(ids, group_size(shape, group)).renumber(entries, column, entries, column)
             self.tables.append(table)
+        uses = np.concatenate([counts for _, counts in reads])
+        self.ahead = prefetch_distance(uses, factors[0].width * factors[0].matrix.itemsize)
         # The local row, in each of the group's factors, of each row of the piece.
         self.targets = dict(
             zip(piece.group, self._local_rows(piece.group, piece.rows), strict=True)
@@ -98,7 +100,9 @@ class Copy:
     def _pass(self) -> RowSums:
         piece = self.piece
         rows = self.targets[piece.group[0]] if len(piece.group) == 1 else np.arange(len(piece.rows))
-        return RowSums(piece.starts, rows, piece.indices, piece.values, self.tables, self.threads)
+        return RowSums(
+            piece.starts, rows, piece.indices, piece.values, self.tables, self.threads, self.ahead
+        )
 
     @functools.cached_property
     def _fused_rows(self) -> Array:

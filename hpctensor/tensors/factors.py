@@ -24,6 +24,7 @@ class Factor:
         self.threads = threads_worth_using(threads, layout.active * self.width // 4)
         self.tasks = range(self.threads)
         self.task_rows = even_bounds(layout.active, self.threads)
+        self.all_task_rows = even_bounds(len(layout.rows), self.threads)
         itemsize, width = self.matrix.itemsize, self.width
         self._transform = dense.transform_rows(width, itemsize)
         scratch_rows = 2 * dense.block_rows(width, itemsize) + width + 1
@@ -60,6 +61,12 @@ class Factor:
         """Set the factor to a matrix of its layout, with each column scaled."""
         dense.scale_columns(self.threads, self.tasks, self.task_rows, matrix, scales, self.matrix)
         self._changed()
+
+    def scale(self, scales: Array) -> None:
+        """Scale each column. Borrowed rows are scaled where they are, so nothing is sent."""
+        matrix = self.matrix
+        dense.scale_columns(self.threads, self.tasks, self.all_task_rows, matrix, scales, matrix)
+        self.version += 1
 
     def _changed(self) -> None:
         self.layout.spread(self.matrix)

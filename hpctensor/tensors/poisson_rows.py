@@ -5,7 +5,6 @@ import numpy as np
 from hpctensor.arrays import Array, offsets
 from hpctensor.kernels import poisson
 from hpctensor.kernels.machine import LEVEL_1_BYTES, LEVEL_3_BYTES, aligned_zeros, lanes
-from hpctensor.kernels.mttkrp import prefetch_distance
 from hpctensor.runtime.cut import Cost
 from hpctensor.runtime.threads import threads_worth_using
 from hpctensor.tensors.segments import cut_rows, task_count
@@ -43,10 +42,10 @@ class PoissonRows:
         self.partials = aligned_zeros((len(self.owners), width), tensor.dtype)
 
         longest = int(piece.counts[self.lockstep :].max(initial=0))
-        scratch_rows = max(longest, LEVEL_1_BYTES // (width * itemsize))
+        scratch_rows = max(longest, 4, LEVEL_1_BYTES // (width * itemsize))
         self.scratch = aligned_zeros((self.threads, scratch_rows, width), tensor.dtype)
         self.costs = offsets(self.cost.of_rows(piece.counts[self.lockstep :]))
-        ahead = prefetch_distance(self.copy.tables)
+        ahead = self.copy.ahead
         self.private_rows = poisson.private_rows(width, itemsize, ahead)
         self.partial_sums = poisson.partial_sums(width, itemsize, ahead)
         self.advance_rows = poisson.advance_rows(width, itemsize)
@@ -86,7 +85,7 @@ class PoissonRows:
                 self.threads,
                 range(len(self.lockstep_tasks) - 1),
                 *(self.lockstep_tasks, self.edges, self.owners, piece.indices, piece.values),
-                *(rows, self.partials, *self.copy.tables),
+                *(rows, self.partials, self.scratch, *self.copy.tables),
             )
             firsts = np.searchsorted(self.owners, np.arange(self.lockstep))
             np.add.reduceat(self.partials, firsts, dtype=np.float64, out=sums)

@@ -54,6 +54,7 @@ class RowSums:
         values: Array,
         tables: Sequence[Array],
         threads: int,
+        ahead: int = 0,
     ) -> None:
         self.threads = threads_worth_using(threads, len(values))
         self.tasks = range(task_count(self.threads))
@@ -65,7 +66,7 @@ class RowSums:
         targets = targets[owners]
         targets[continued] = -1
         self.arrays = firsts, edges, targets, indices, values
-        self.tables, self.passes = tables, plan_passes(tables)
+        self.tables, self.passes = tables, plan_passes(tables[0], ahead)
         self.carried = aligned_zeros((len(self.tasks), tables[0].shape[1]), tables[0].dtype)
 
     def __call__(self, out: Array) -> None:

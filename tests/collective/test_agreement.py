@@ -62,7 +62,13 @@ def test_the_tensors_above_cover_fusion():
 
 @pytest.mark.parametrize("method", ["als", "mu"])
 def test_processes_with_no_data(method):
-    check(method, np.array([[0, 1, 2], [3000, 0, 1], [5, 2, 0]]), np.array([1, 2.5, 4]), (5000, 3, 4), 1)
+    check(
+        method,
+        np.array([[0, 1, 2], [3000, 0, 1], [5, 2, 0]]),
+        np.array([1, 2.5, 4]),
+        (5000, 3, 4),
+        1,
+    )
 
 
 @pytest.mark.parametrize("method", ["als", "mu"])
@@ -133,7 +139,9 @@ def test_a_seed_gives_one_answer(method):
     options = {"method": method, "max_iters": 10, "tol": 0, "starts": 2}
     first = ht.cp(tensor, 4, **options)
     seed = first.summary["seed"]
-    reference.assert_same_model(ht.cp(tensor, 4, seed=seed, **options), first.weights, first.factors, 0)
+    reference.assert_same_model(
+        ht.cp(tensor, 4, seed=seed, **options), first.weights, first.factors, 0
+    )
     alone = ht.cp(tensor, 4, seed=7, comm=MPI.COMM_SELF, threads=1, **options)
     reference.assert_same_model(ht.cp(tensor, 4, seed=7, **options), alone.weights, alone.factors)
     assert not np.allclose(alone.weights, ht.cp(tensor, 4, seed=8, **options).weights)
@@ -146,7 +154,6 @@ def test_plan_gives_the_bytes_that_a_run_sends(world, name, method, dtype):
     shape, draws, skew, _ = TENSORS[name]
     tensor = ht.load(reference.sparse(*reference.random_cells(shape, draws, skew=skew), shape))
     planned = ht.plan(tensor, world.size, 5, method=method, dtype=dtype)
-    # A first ALS sweep may rescale a factor, and then sends it twice.
     short, long = (
         ht.cp(tensor, 5, method=method, dtype=dtype, seed=0, tol=0, max_iters=n).summary
         for n in (1, 3)

@@ -56,7 +56,7 @@ class AlternatingLeastSquares(CPSolver):
             gram = init.gram(mode) if init else factor.transform(np.eye(rank))[0]
             scales = reciprocal(np.sqrt(gram.diagonal()))
             if not init:
-                factor.assign_scaled(factor.matrix, scales)
+                factor.scale(scales)
             self.grams.append(gram * scales * scales[:, None])
         self.weights = np.full(rank, math.sqrt(self.tensor.squared_norm))
         self.fit = self.change = 0.0
@@ -88,7 +88,7 @@ class AlternatingLeastSquares(CPSolver):
         self.grams[mode] = gram * inverse_norms * inverse_norms[:, None]
         self.weights = norms * expected
         if norms.max() > DRIFT or inverse_norms.max() > DRIFT:
-            factor.assign_scaled(factor.matrix, inverse_norms)
+            factor.scale(inverse_norms)
             norms = norms * inverse_norms
         self.norms[mode] = norms
         return float(overlaps @ (scales * expected))

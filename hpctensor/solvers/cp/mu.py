@@ -42,7 +42,7 @@ class MultiplicativeUpdates(CPSolver):
         self.norms = [np.full(tensor.rank, math.sqrt(size)) for size in tensor.shape]
         for factor, norms in zip(self.factors, self.norms, strict=True):
             sums = 1 if init else factor.column_sums(factor.matrix)
-            factor.assign_scaled(factor.matrix, norms / sums)
+            factor.scale(norms / sums)
         self.rows = [PoissonRows(tensor, mode) for mode in range(len(self.factors))]
         self.phis = [factor.like() for factor in self.factors]
         self.spare = max(self.factors, key=lambda factor: len(factor.matrix)).like()
@@ -56,8 +56,7 @@ class MultiplicativeUpdates(CPSolver):
     def _update(self, mode: int) -> float:
         """Take one mode's inner steps, and return its KKT violation on entry."""
         factor, one = self.factors[mode], self.norms[mode][0]
-        every_row = np.append(factor.task_rows[:-1], len(factor.matrix))
-        arrays = every_row, factor.matrix, self.phis[mode], self.weights / one, one
+        arrays = factor.all_task_rows, factor.matrix, self.phis[mode], self.weights / one, one
         weigh_rows(factor.threads, factor.tasks, *arrays)
         updated = self.spare[: len(factor.matrix)]
         violation = self._inner_steps(mode, updated)

@@ -87,8 +87,7 @@ class Inputs:
         if isinstance(contents, Entries):
             tensor = CoordinateTensor(self.world, contents)
             if tensor.duplicates:
-                repeats = f"{tensor.duplicates} duplicate {'entries' if tensor.duplicates > 1 else 'entry'}"
-                self.world.tell(f"{tensor.origin}: summed {repeats}")
+                self.world.tell(f"{tensor.origin}: summed {tensor.duplicates} duplicate cell(s)")
         else:
             tensor = DenseTensor(self.world, contents)
         tensor.files = [Location.of(argument).path] if is_path(argument) else []

@@ -28,12 +28,13 @@ def _summary(fit: dict[str, Any], output: str | None) -> str:
     seconds, sweeps = fit["seconds"], counted(fit["iterations"], "iteration")
     ending = f"Converged in {sweeps}" if fit["converged"] else f"Not converged after {sweeps}"
     phases = [phase for phase in seconds if phase != "communicate"]
+    processes = counted(fit["processes"], "process", "processes")
     lines = [
         f"Rank-{fit['rank']} {fit['loss']} CP by {fit['method']}, seed {fit['seed']}, of "
         f"{describe(fit['shape'], 'shape')} with {counted(fit['nonzeros'], 'nonzero')}",
         f"{ending}: fit {fit['fit']:.6f}, objective {fit['objective']:.8g}",
         f"{sum(seconds[phase] for phase in phases):.2f} s on "
-        f"{counted(fit['processes'], 'process', 'processes')} × {counted(fit['threads'], 'thread')} "
+        f"{processes} × {counted(fit['threads'], 'thread')} "
         f"({', '.join(f'{phase} {seconds[phase]:.2f}' for phase in phases)})",
         f"Wrote {printable(output)}" if output else "The model was not saved: give -o MODEL.h5",
     ]

@@ -21,7 +21,8 @@ def explain(as_json: bool, **given: Any) -> None:
 
 
 def _label(entry: dict[str, Any]) -> str:
-    share = f"{'−' if entry['value'] < 0 else ''}{entry['share']:.{0 if entry['share'] > 0.095 else 1}%}"
+    sign, decimals = "−" if entry["value"] < 0 else "", 0 if entry["share"] > 0.095 else 1
+    share = f"{sign}{entry['share']:.{decimals}%}"
     return f"{printable(entry['label'])} {click.style(f'({share})', dim=True)}"
 
 

@@ -16,7 +16,7 @@ from hpctensor.cli.printing import printable
 Decorator = Callable[[Any], Any]
 
 
-class Sizes(click.ParamType):  # type: ignore[type-arg]
+class Sizes(click.ParamType):
     name = "N,N,..."
 
     def convert(self, value: Any, param: Any, ctx: Any) -> tuple[int, ...]:

@@ -25,15 +25,16 @@ def _finite(value: Any) -> Any:
 def describe(value: Any, key: str = "") -> str:
     if isinstance(value, Mapping):
         return ", ".join(f"{name} {describe(item)}" for name, item in value.items())
+    if key == "shape":
+        return " × ".join(map(str, value))
     if isinstance(value, list):
-        separator = " × " if key == "shape" else ", "
-        return separator.join(
+        return ", ".join(
             f"({describe(item)})" if isinstance(item, list) else describe(item) for item in value
         )
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, int):
-        return str(value) if key == "seed" or abs(value) < 10_000 else f"{value:,}"
+        return f"{value:,}" if key not in ("", "seed") else str(value)
     return f"{value:.6g}" if isinstance(value, float) else printable(str(value))
 
 

@@ -47,7 +47,7 @@ class _Bar:
 
             console = Console(stderr=True, force_terminal=True)
             columns = BarColumn(20), TimeElapsedColumn(), "{task.description}"
-            self.bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
+            self.bar = Progress(*columns, console=console, redirect_stdout=False)
             self.task = self.bar.add_task("", total=progress.starts * progress.max_iters)
             self.stack.enter_context(self.bar)
         done = (progress.start - 1) * progress.max_iters + progress.iteration

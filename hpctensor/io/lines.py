@@ -79,7 +79,7 @@ class TextFile:
                 offset += len(line)
 
     def error(self, offset: int, problem: str) -> InputError:
-        """An error naming the line at `offset`. Lines are counted only now, to keep reading fast."""
+        """An error naming the line at `offset`. Only errors pay for counting lines."""
         line, last = 1, b""
         with self._opened() as file:
             while text := file.read(min(BLOCK_BYTES, offset)):

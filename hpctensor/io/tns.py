@@ -1,6 +1,6 @@
 """Reading sparse tensors from text, each process and thread parsing its own lines."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -23,10 +23,14 @@ class _Parser:
     """Parses blocks of lines. `firsts` has the offset of the first index of each telling kind."""
 
     def __init__(self, text: TextFile, dialect: Dialect, order: int, shape: Shape | None) -> None:
-        self.text, self.dialect, self.order, self.shape = text, dialect, order, shape
+        self.text, self.dialect, self.order = text, dialect, order
         self.blocks: list[tuple[Array, Array]] = []
         self.most = np.zeros(order, np.int64)
         self.firsts = np.full(3, NOWHERE)
+        self.telling: dict[int, Callable[[Array], Array]] = {ZERO: lambda cells: cells == 0}
+        if shape:
+            self.telling[AT_SIZE] = lambda cells: cells >= np.array(shape)
+            self.telling[PAST_SIZE] = lambda cells: cells > np.array(shape)
         room = BLOCK_BYTES // order + 1  # a block is under two reads long
         self.indices, self.values = np.empty((room, order), np.int64), np.ones(room)
 
@@ -39,16 +43,9 @@ class _Parser:
             self.most = np.maximum(self.most, most)
             indices = self.indices[:count].astype(index_type(int(most.max()) + 1))
             self.blocks.append((indices, self.values[:count].copy()))
-            tests = [(ZERO, least, np.less, np.ones(self.order, np.int64))]
-            if self.shape:
-                sizes = np.array(self.shape)
-                tests += [
-                    (AT_SIZE, most, np.greater_equal, sizes),
-                    (PAST_SIZE, most, np.greater, sizes),
-                ]
-            for kind, extreme, test, bound in tests:
-                if self.firsts[kind] == NOWHERE and test(extreme, bound).any():
-                    entry = int(test(indices, bound).any(axis=1).argmax())
+            for kind, tells in self.telling.items():
+                if self.firsts[kind] == NOWHERE and count and tells(np.array([least, most])).any():
+                    entry = int(tells(indices).any(axis=1).argmax())
                     self.firsts[kind] = offset + self._parse(offset, padded, entry + 1)[0] - 1
         return self
 

@@ -55,6 +55,10 @@ class KernelCache:
         self.name = name
         self.started = 0.0
 
+    @property
+    def cache_path(self) -> str:
+        return str(cache_folder())
+
     def load_overload(self, signature: Any, context: Any) -> Any:
         self.started = time.perf_counter()
         try:

@@ -24,7 +24,7 @@ def prefetch_distance(uses: Array, row_bytes: int) -> int:
     Prefetching takes load slots, so it pays only if many reads go all the way to memory.
     """
     cold = len(uses) - 2 * LEVEL_3_BYTES // row_bytes
-    if cold <= 0 or np.partition(uses, cold)[:cold].sum() < COLD_SHARE * uses.sum():
+    if cold <= 0 or np.partition(uses, cold - 1)[:cold].sum() < COLD_SHARE * uses.sum():
         return 0
     return max(4, min(LOOKAHEAD, 128 * CACHE_LINE // row_bytes))
 

@@ -103,7 +103,7 @@ def _skip_blanks(text: Array, at: int) -> int:
 
 @helper
 def _ends_line(byte: int) -> bool:
-    return byte == NEWLINE or byte == RETURN
+    return (byte == NEWLINE) | (byte == RETURN)
 
 
 @kernel

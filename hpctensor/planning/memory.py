@@ -39,7 +39,7 @@ def fit_bytes(
         total += each * (len(inputs) * index_bytes + value_bytes)
         if len(group) > 1:
             total += group_size(shape, group) / processes * (arrangement.row_bytes + BOOKKEEPING)
-    rows = sum(rows_held or [min(size, each) for size in shape])
+    rows = sum(rows_held) if rows_held else sum(min(size, each) for size in shape)
     # One more matrix serves the exchanges, and then the final score.
     total += rows * ((solver.matrices_per_factor + 1) * arrangement.row_bytes + BOOKKEEPING)
     model = sum(shape) / processes * rank * 8

@@ -36,7 +36,7 @@ class Dealer:
         numbering = Numbering(self.cut.rows, self.size) if self.cut.parts > 1 else None
         for stretch in chunks(0, self.tensor.world.max(len(self.keys)), ROUTED_ENTRIES):
             keys = self.keys[stretch]
-            yield stretch, numbering and self.cut.deal(numbering.column(keys, self.column))
+            yield stretch, self.cut.deal(numbering.column(keys, self.column)) if numbering else None
 
 
 @dataclass

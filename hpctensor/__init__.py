@@ -3,17 +3,28 @@
 import importlib
 from typing import Any
 
-from hpctensor.errors import HpctensorError, InputError
+from hpctensor.errors import HpctensorError, InputError, Stopped
 from hpctensor.version import __version__
 
-_COMMANDS = ("convert", "cp", "explain", "generate", "info", "ingest", "plan", "predict", "score")
+_COMMANDS = (
+    "convert",
+    "cp",
+    "doctor",
+    "explain",
+    "generate",
+    "info",
+    "ingest",
+    "plan",
+    "predict",
+    "score",
+)
 _HOMES = {
     **{name: f"api.{name}" for name in _COMMANDS},
     "load": "api.inputs",
     "CPModel": "models.cp",
     "Tensor": "tensors.base",
 }
-__all__ = ["HpctensorError", "InputError", "__version__", *_HOMES]
+__all__ = ["HpctensorError", "InputError", "Stopped", "__version__", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

@@ -32,7 +32,7 @@ def explain_components(model: CPModel, top: int) -> list[dict[str, Any]]:
 
 
 def _top_labels(model: CPModel, mode: int, top: int, power: int) -> list[list[dict[str, Any]]]:
-    block, first = model.blocks[mode], int(model.bounds[mode][model.world.process])
+    block, first = model.blocks[mode], model.spread(mode).first
     norms = model.column_norms(mode, power)
     candidates = []
     for column in block.T:

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import re
 import secrets
 from collections.abc import Sequence
 from typing import Any
@@ -32,6 +33,17 @@ def nonnegative(option: str, value: Any) -> float:
     if not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf):
         raise InputError(f"{option} must be a finite number, 0 or more, not {value!r}")
     return float(value)
+
+
+def duration(option: str, value: Any) -> float:
+    """Seconds, from a number or from [D-]H:MM:SS or M:SS, as SLURM prints times."""
+    if not isinstance(value, str):
+        return nonnegative(option, value)
+    found = re.fullmatch(r"(?:(?:(?:(\d+)-)?(\d+):)?(\d+):)?(\d+\.?\d*|\.\d+)", value.strip())
+    if not found:
+        raise InputError(f"{option} must be seconds or [D-]H:MM:SS, not {value!r}")
+    parts = zip(found.groups("0"), (86400, 3600, 60, 1), strict=True)
+    return sum(float(count) * seconds for count, seconds in parts)
 
 
 def one_of(option: str, value: Any, choices: Sequence[Any]) -> None:

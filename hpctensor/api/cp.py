@@ -1,28 +1,21 @@
 """`cp`: fit a CP model."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from hpctensor.api import checks
 from hpctensor.api.cp_job import CPJob
+from hpctensor.api.fitting import FitOptions, Fitting
 from hpctensor.api.inputs import Inputs
+from hpctensor.arrays import describe_shape
 from hpctensor.errors import InputError
-from hpctensor.io.formats import MODEL_SUFFIXES
 from hpctensor.io.output import PathLike
 from hpctensor.models.cp import CPModel
 from hpctensor.models.losses import check_data, check_model
-from hpctensor.runtime.clock import Clock
-from hpctensor.runtime.memory import peak_bytes
-from hpctensor.runtime.threads import kernel_threads
 from hpctensor.solvers.cp.state import Settings
-from hpctensor.solvers.driver import Driver, Outcome, Progress
+from hpctensor.solvers.driver import Progress
+from hpctensor.tensors.coordinates import CoordinateTensor
 from hpctensor.tensors.sparse import SparseTensor
-
-PHASES = ("read", "setup", "solve", "communicate", "score", "write")
 
 
 def cp(
@@ -41,6 +34,10 @@ def cp(
     starts: int = 1,
     dtype: Any = "float64",
     threads: int | None = None,
+    checkpoint: PathLike | None = None,
+    checkpoint_every: float | None = None,
+    resume: bool = False,
+    time_limit: float | str | None = None,
     shape: Sequence[int] | None = None,
     index_base: int | None = None,
     progress: Callable[[Progress], None] | None = None,
@@ -50,77 +47,65 @@ def cp(
     """Fit `rank` components to a tensor. The model's `summary` is what `--json` prints.
 
     `progress` is called on process 0 after each iteration. With `gather` off, the factors stay
-    spread over the processes until all of them ask for `factors`.
+    spread over the processes until all of them ask for `factors`. With a `checkpoint`, a signal
+    or the `time_limit` raises `Stopped`.
     """
     inputs = Inputs(tensor, init, comm=comm, shape=shape, index_base=index_base, threads=threads)
-    world, clock = inputs.world, Clock()
     job = CPJob.checked(rank, loss, method, inner_iters, dtype)
-    limits = checks.whole("--max-iters", max_iters), checks.nonnegative("--tol", tol)
-    driver = Driver(world, clock, *limits, checks.whole("--starts", starts), progress)
-    if init is not None and starts > 1:
+    if init is not None and starts != 1:
         raise InputError("--init gives one start, so it cannot be combined with --starts")
-    settings = Settings(checks.seed_or_fresh(world, seed), driver.tol, job.inner_iters, None)
-    destination = inputs.output(output, MODEL_SUFFIXES, overwrite)
+    limits = seed, max_iters, tol, starts, checkpoint, checkpoint_every, resume, time_limit
+    fitting = Fitting(inputs, FitOptions(output, overwrite, *limits, progress), job.settings())
+    with fitting.running():
+        model = _fit(fitting, job, tensor, init, gather)
+    return model.gathered() if gather else model
 
+
+def _fit(fitting: Fitting, job: CPJob, tensor: Any, init: Any, gather: bool) -> CPModel:
+    inputs, clock, loss = fitting.inputs, fitting.clock, job.solver.loss
+    inputs.admit_job = admit = functools.partial(job.admit, inputs.world, gather)
     with clock.phase("read"):
-        inputs.admit_job = functools.partial(job.admit, world, gather)
         start = None if init is None else inputs.model(init)
         if start and start.rank != job.rank:
             raise InputError(f"{start.origin} has rank {start.rank}. Give --rank {start.rank}")
         data = inputs.coordinates(tensor)
-    with kernel_threads(inputs.threads):
-        with clock.phase("setup"):
-            check_data(data, job.solver.loss)
-            if start:
-                _check_start(start, data, job.solver.loss)
-            job.admit(world, gather, data.shape, data.count)
-            arranged = SparseTensor(data, job.arrange(data.shape, data.count), inputs.threads)
-        settings = dataclasses.replace(settings, init=start)
-        outcome = driver.run(functools.partial(job.solver, data, arranged, settings))
-
-    model: CPModel = outcome.model
-    model.history, model.files = outcome.history, data.files
-    model.summary = {
+    with clock.phase("setup"):
+        check_data(data, loss)
+        if start:
+            _check_start(start, data, loss)
+        admit(data.shape, data.count)
+    fitting.expect(data.modes, 8 * job.rank * sum(data.shape), lambda: _identity(data, start))
+    with clock.phase("setup"):
+        arranged = SparseTensor(data, job.arrange(data.shape, data.count), inputs.threads)
+        solver = job.solver(
+            data, arranged, Settings(fitting.seed, fitting.tol, job.inner_iters, start)
+        )
+    summary = {
         "method": job.method,
-        "loss": job.solver.loss,
+        "loss": loss,
         "rank": job.rank,
-        "seed": settings.seed,
         "dtype": job.dtype.name,
         "shape": list(data.shape),
         "nonzeros": data.count,
         "duplicates": data.duplicates,
         "mode_order": arranged.mode_order,
-        "threads": inputs.threads,
     }
-    del arranged
-    model.summary |= _run_summary(driver, outcome)
-    if destination:
-        with clock.phase("write"):
-            model.write(destination)
-        model.summary |= _run_summary(driver, outcome)
-    return model.gathered() if gather else model
+    model: CPModel = fitting.solve(solver, summary)
+    model.files = data.files
+    return model
 
 
-def _check_start(start: CPModel, data: Any, loss: str) -> None:
+def _check_start(start: CPModel, data: CoordinateTensor, loss: str) -> None:
     start.modes.require_same(data.modes, start.origin, data.origin)
     check_model(start, loss)
     if not all(start.column_norms(mode, 1).any() for mode in range(len(start.shape))):
         raise InputError(f"{start.origin} has a factor of zeros. Start from another model")
 
 
-def _run_summary(driver: Driver, outcome: Outcome) -> dict[str, Any]:
-    world, seconds = driver.world, driver.clock.seconds
-    slowest = world.max(np.array([seconds[phase] for phase in PHASES]))
-    computing = seconds["solve"] - seconds["communicate"]
+def _identity(data: CoordinateTensor, start: CPModel | None) -> dict[str, Any]:
     return {
-        "iterations": len(outcome.history["seconds"]),
-        "converged": outcome.converged,
-        **outcome.quality,
-        "starts": driver.starts,
-        "best_start": outcome.start,
-        "processes": world.size,
-        "peak_memory_bytes": world.max(peak_bytes()),
-        "bytes_per_iteration": world.sum(driver.bytes_sent) // driver.iterations,
-        "seconds": dict(zip(PHASES, slowest.tolist(), strict=True)),
-        "compute_seconds": {"least": world.min(computing), "most": world.max(computing)},
+        "shape": describe_shape(data.shape),
+        "nonzeros": data.count,
+        "data fingerprint": data.fingerprint(),
+        "--init": start.fingerprint() if start else "none",
     }

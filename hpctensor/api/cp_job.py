@@ -45,6 +45,11 @@ class CPJob:
     def solver(self) -> type[CPSolver]:
         return METHODS[self.method]
 
+    def settings(self) -> dict[str, Any]:
+        inner = self.inner_iters if self.solver.has_inner_iters else "none"
+        named = self.rank, self.method, inner, self.dtype.name
+        return dict(zip(("--rank", "--method", "--inner-iters", "--dtype"), named, strict=True))
+
     def arrange(self, shape: Shape, entries: int) -> Arrangement:
         return self.solver.arrange(shape, entries, self.rank, self.dtype)
 

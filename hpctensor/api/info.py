@@ -7,6 +7,7 @@ from typing import Any
 from hpctensor.analysis.statistics import describe_tensor
 from hpctensor.api.inputs import Inputs
 from hpctensor.io import hdf5
+from hpctensor.io.checkpoint import read_record
 from hpctensor.io.modes import Modes
 
 
@@ -19,6 +20,9 @@ def info(
 ) -> dict[str, Any]:
     """The kind, shape and statistics of a tensor, or the rank and summary of a model."""
     inputs = Inputs(source, comm=comm, shape=shape, index_base=index_base)
+    if inputs.kind(source) == "checkpoint":
+        settings = read_record(inputs.world, Path(source))["settings"]
+        return {"kind": "checkpoint", **{name.lstrip("-"): v for name, v in settings.items()}}
     if not inputs.is_model(source):
         tensor = inputs.tensor(source)
         return _outline(tensor.kind, tensor.modes) | describe_tensor(tensor)

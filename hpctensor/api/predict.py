@@ -91,7 +91,8 @@ def _predict_box(model: CPModel, ranges: list[range], destination: Output | None
         ),
     )
     factors = [
-        model.rows(mode, np.arange(side.start, side.stop)) for mode, side in enumerate(ranges)
+        model.spread(mode).rows(np.arange(side.start, side.stop))
+        for mode, side in enumerate(ranges)
     ]
     labels = {
         mode: each[ranges[mode].start : ranges[mode].stop] for mode, each in model.labels.items()

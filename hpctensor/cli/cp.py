@@ -27,7 +27,7 @@ def cp(as_json: bool, quiet: bool, **given: Any) -> None:
 def _summary(fit: dict[str, Any], output: str | None) -> str:
     seconds, sweeps = fit["seconds"], counted(fit["iterations"], "iteration")
     ending = f"Converged in {sweeps}" if fit["converged"] else f"Not converged after {sweeps}"
-    phases = [phase for phase in seconds if phase != "communicate"]
+    phases = [phase for phase in seconds if phase != "communicate" and seconds[phase]]
     processes = counted(fit["processes"], "process", "processes")
     lines = [
         f"Rank-{fit['rank']} {fit['loss']} CP by {fit['method']}, seed {fit['seed']}, of "

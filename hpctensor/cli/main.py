@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+import time
 import traceback
 
 import click
@@ -15,11 +16,12 @@ from hpctensor.cli.info import info
 from hpctensor.cli.ingest import ingest
 from hpctensor.cli.plan import plan
 from hpctensor.cli.predict import predict
-from hpctensor.cli.printing import printable
+from hpctensor.cli.printing import printable, show
 from hpctensor.cli.score import score
-from hpctensor.errors import HpctensorError
+from hpctensor.errors import HpctensorError, Stopped
 from hpctensor.runtime.failure import Failure
 from hpctensor.runtime.launch import Launch, launched_as, start_mpi
+from hpctensor.runtime.signals import note_stop_signals
 from hpctensor.version import __version__
 
 INTERRUPTED = 130
@@ -45,6 +47,9 @@ def main() -> None:
     # Kernels bring their own threads. BLAS reads this when numpy is first imported.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     Launch.command = printable(shlex.join(["hpctensor", *sys.argv[1:]]))
+    Launch.started = time.monotonic()
+    if any(word.partition("=")[0] == "--checkpoint" for word in sys.argv):
+        note_stop_signals()  # a scheduler's warning may come before MPI has even started
     failure = Failure()
     try:
         if launched_as()[1] > 1 or "PMIX_RANK" in os.environ:
@@ -58,6 +63,17 @@ def main() -> None:
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "hpctensor"
         failure.exit(f"Error: {error.format_message()} See `{command} --help`.", error.exit_code)
+    except Stopped as stop:
+        if "--json" in sys.argv:
+            show(
+                {
+                    "stopped": stop.reason,
+                    "iterations": stop.iterations,
+                    "checkpoint": stop.checkpoint,
+                },
+                True,
+            )
+        failure.exit(f"{printable(str(stop))}.", stop.exit_status)
     except HpctensorError as error:
         failure.exit(f"Error: {printable(str(error))}.", error.exit_status)
     except (click.Abort, KeyboardInterrupt):

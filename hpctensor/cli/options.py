@@ -83,6 +83,10 @@ fitting = combined(
     click.option(
         "--threads", type=int, help="For each process.  [default: its share of the cores]"
     ),
+    click.option("--checkpoint", type=FILE, help="Save the fit's state here, as it goes."),
+    click.option("--checkpoint-every", metavar="SECONDS", help="[default: 120]"),
+    click.option("--resume", is_flag=True, help="Go on from the checkpoint, if there is one."),
+    click.option("--time-limit", metavar="SECONDS|H:MM:SS", help="Save and stop by this time."),
     reading,
     as_json,
     quiet,

@@ -25,7 +25,7 @@ def _finite(value: Any) -> Any:
 def describe(value: Any, key: str = "") -> str:
     if isinstance(value, Mapping):
         return ", ".join(f"{name} {describe(item)}" for name, item in value.items())
-    if key == "shape":
+    if key == "shape" and isinstance(value, list):
         return " × ".join(map(str, value))
     if isinstance(value, list):
         return ", ".join(

@@ -61,7 +61,7 @@ def read_tensor(world: World, location: Location, options: ReadOptions) -> Entri
         return hdf5.read_sparse(world, path, options)
     with world.together():
         if kind not in ("dense", "npy"):
-            raise InputError(f"{path} is a {kind} model, not a tensor. Check the arguments' order")
+            raise InputError(f"{path} is a {kind} file, not a tensor. Check the arguments' order")
         source = npy.open_npy(path) if kind == "npy" else hdf5.open_dense(path, location.dataset)
         options.require_none(source.modes.shape, source.origin)
     return source

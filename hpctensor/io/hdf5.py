@@ -22,10 +22,11 @@ from hpctensor.io.contents import (
     require_real,
 )
 from hpctensor.io.modes import Modes, check_shape
+from hpctensor.io.output import PathLike
 from hpctensor.runtime.world import World
 
 FORMAT_VERSION = 1
-KINDS = ("sparse", "dense", "cp", "tucker")
+KINDS = ("sparse", "dense", "cp", "tucker", "checkpoint")
 
 
 @dataclass
@@ -40,7 +41,7 @@ class StoredCP:
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[h5py.File]:
+def opened(path: PathLike) -> Iterator[h5py.File]:
     try:
         with h5py.File(path, "r") as file:
             yield file
@@ -93,7 +94,7 @@ def _dataset(file: h5py.File, name: str, shape: tuple[int | None, ...] | None = 
     return dataset
 
 
-def _numbers(file: h5py.File, name: str, shape: tuple[int | None, ...] | None = None) -> Any:
+def numbers(file: h5py.File, name: str, shape: tuple[int | None, ...] | None = None) -> Any:
     dataset = _dataset(file, name, shape)
     require_real(dataset.dtype, f"{file.filename}:{name}")
     return dataset
@@ -116,7 +117,7 @@ def _modes(file: h5py.File) -> Modes:
 
 
 def kind_of(path: Path) -> str:
-    with _opened(path) as file:
+    with opened(path) as file:
         kind, version = _attribute(file, "kind"), _attribute(file, "format_version")
         if not kind or not version:
             raise InputError(
@@ -135,23 +136,28 @@ def kind_of(path: Path) -> str:
         return str(kind[0])
 
 
+def read_summary(path: PathLike) -> dict[str, Any]:
+    with opened(path) as file:
+        return dict(json.loads(_attribute(file, "summary")[0])) if "summary" in file.attrs else {}
+
+
 def read_modes(path: Path) -> Modes:
-    with _opened(path) as file:
+    with opened(path) as file:
         return _modes(file)
 
 
 def read_sparse(world: World, path: Path, options: ReadOptions) -> Entries:
-    with world.together(), _opened(path) as file:
+    with world.together(), opened(path) as file:
         modes = _modes(file)
         if options.shape and len(options.shape) == modes.order and not modes.labels:
             modes = Modes(options.shape, modes.names)
         options.require_none(modes.shape, str(path))
-        count = len(_numbers(file, "values", (None,)))
+        count = len(numbers(file, "values", (None,)))
         if _dataset(file, "indices", (count, modes.order)).dtype.kind not in "iu":
             raise InputError(f"{path}:indices must be of an integer type")
     options.admit(modes.order, modes.shape, count)
     first, stop = world.share(count)
-    with world.together(), _opened(path) as file:
+    with world.together(), opened(path) as file:
         values = file["values"][first:stop].astype(np.float64, copy=False)
         indices = np.empty((stop - first, modes.order), index_type(max(modes.shape)))
         stored = file["indices"]
@@ -163,33 +169,31 @@ def read_sparse(world: World, path: Path, options: ReadOptions) -> Entries:
 
 def open_dense(path: Path, name: str | None) -> DenseSource:
     """A dense tensor file or, given its name, any dataset."""
-    with _opened(path) as file:
+    with opened(path) as file:
         origin = f"{path}:{name}" if name else str(path)
-        modes = Modes(check_shape(_numbers(file, name).shape, origin)) if name else _modes(file)
-        _numbers(file, name or "data", modes.shape)
+        modes = Modes(check_shape(numbers(file, name).shape, origin)) if name else _modes(file)
+        numbers(file, name or "data", modes.shape)
 
     def read(box: Box) -> Array:
-        with _opened(path) as file:
+        with opened(path) as file:
             return file[name or "data"][box]
 
     return DenseSource(modes, read, origin)
 
 
 def read_cp(world: World, path: Path) -> StoredCP:
-    with world.together(), _opened(path) as file:
+    with world.together(), opened(path) as file:
         modes = _modes(file)
-        weights = _numbers(file, "weights", (None,))[:].astype(np.float64)
+        weights = numbers(file, "weights", (None,))[:].astype(np.float64)
         blocks = []
         for mode, size in enumerate(modes.shape):
-            factor = _numbers(file, f"factors/{mode}", (size, len(weights)))
+            factor = numbers(file, f"factors/{mode}", (size, len(weights)))
             blocks.append(factor[slice(*world.share(size))].astype(np.float64, copy=False))
-        summary = (
-            dict(json.loads(_attribute(file, "summary")[0])) if "summary" in file.attrs else {}
-        )
-        history = {name: _numbers(file, f"history/{name}")[:] for name in file.get("history", ())}
+        summary = read_summary(path)
+        history = {name: numbers(file, f"history/{name}")[:] for name in file.get("history", ())}
     return StoredCP(modes, weights, blocks, summary, history)
 
 
 def core_shape(path: Path) -> Shape:
-    with _opened(path) as file:
-        return tuple(_numbers(file, "core").shape)
+    with opened(path) as file:
+        return tuple(numbers(file, "core").shape)

@@ -19,6 +19,7 @@ from hpctensor.io.contents import DenseSource, Entries, boxes
 from hpctensor.io.hdf5 import FORMAT_VERSION
 from hpctensor.io.modes import Modes
 from hpctensor.io.output import Output
+from hpctensor.runtime.blocks import RowBlocks
 from hpctensor.runtime.launch import Launch
 from hpctensor.version import __version__
 
@@ -37,6 +38,10 @@ class Spread:
     def of_rows(rows: Array, first: int, total: int) -> "Spread":
         row_cells = math.prod(rows.shape[1:])
         return Spread((total, *rows.shape[1:]), rows.dtype, [(first * row_cells, rows)])
+
+    @staticmethod
+    def of(matrix: RowBlocks) -> "Spread":
+        return Spread.of_rows(matrix.block, matrix.first, int(matrix.bounds[-1]))
 
 
 def write(

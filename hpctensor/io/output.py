@@ -1,10 +1,12 @@
 """Output files: checked before any work, written by all processes, and published by rename."""
 
 import contextlib
+import glob
 import os
 import secrets
 import shutil
 import stat
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -53,8 +55,19 @@ class Output:
         except OSError as error:
             raise InputError(f"cannot write {self.name}: {error.strerror}") from error
 
+    def _draft_stem(self) -> str:
+        """Short enough for any file system, yet different for every output."""
+        return f".{self.path.name[:50]}-{zlib.crc32(os.fsencode(self.path.name)):08x}"
+
+    def remove_stale_drafts(self) -> None:
+        """For a job that takes over from one that was killed while it wrote."""
+        with self.world.together():
+            if self.world.is_root:
+                for draft in self.path.parent.glob(f"{glob.escape(self._draft_stem())}.*.partial"):
+                    draft.unlink(missing_ok=True)
+
     def _create_draft(self) -> Path:
-        draft = self.path.with_name(f".{self.path.name[:50]}.{secrets.token_hex(4)}.partial")
+        draft = self.path.with_name(f"{self._draft_stem()}.{secrets.token_hex(4)}.partial")
         # The draft of a private file must not be readable while it is being written.
         draft.touch(0o600 if self.path.exists() else 0o666, exist_ok=False)
         return draft
@@ -80,6 +93,7 @@ class Output:
             with self.world.together():
                 if draft:
                     self._publish(draft)
+                    _sync_folder(self.path.parent)
         except OSError as error:
             reason = os.strerror(error.errno) if error.errno else str(error)
             raise HpctensorError(f"could not write {self.name}: {reason}") from error
@@ -113,3 +127,13 @@ class Output:
                 )
                 raise HpctensorError(f"{self.name} appeared meanwhile, so the result is in {kept}")
         os.replace(draft, self.path)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make a rename outlast the loss of this node, where the file system offers that."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,7 +1,7 @@
 """The sparse MTTKRP: out[row] = Σ over the row's entries of value × ∏ table rows."""
 
-import functools
 import itertools
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,34 +14,48 @@ from hpctensor.kernels.rows import product, store, zeros
 from hpctensor.kernels.scalars import item
 
 LOOKAHEAD = 64  # index arrays have this many spare rows, for prefetching past their end
-COLD_SHARE = 0.05
+COLD_SHARE = 0.05  # of reads, that may miss the last cache before that matters
+NARROW_LINES = 5
 RUN = 2048  # entries summed apart, so that a long float32 row keeps its accuracy
 
 
-def prefetch_distance(uses: Array, row_bytes: int) -> int:
-    """How many entries to look ahead, given how often each row of the tables is read.
+@dataclass(frozen=True)
+class Access:
+    """How a kernel reads its tables: how many entries `ahead` it prefetches, and how many cache
+    `lines` of each row one pass takes."""
 
-    Prefetching takes load slots, so it pays only if many reads go all the way to memory.
-    """
-    cold = len(uses) - 2 * LEVEL_3_BYTES // row_bytes
-    if cold <= 0 or np.partition(uses, cold - 1)[:cold].sum() < COLD_SHARE * uses.sum():
-        return 0
-    return max(4, min(LOOKAHEAD, 128 * CACHE_LINE // row_bytes))
+    ahead: int = 0
+    lines: int = REGISTER_LINES * 5 // 8
+
+    @staticmethod
+    def choose(uses: Array, row_bytes: int) -> "Access":
+        """From how often each row of the tables is read."""
+
+        def is_cold(bytes_read: int) -> bool:
+            cold = len(uses) - LEVEL_3_BYTES // bytes_read
+            return cold > 0 and np.partition(uses, cold - 1)[:cold].sum() > COLD_SHARE * uses.sum()
+
+        if not is_cold(row_bytes):
+            return Access()
+        if not is_cold(min(row_bytes, NARROW_LINES * CACHE_LINE)):
+            return Access(lines=NARROW_LINES)
+        # Prefetching takes load slots, so it pays only if many reads go all the way to memory.
+        return Access(ahead=max(4, min(LOOKAHEAD, 128 * CACHE_LINE // row_bytes)))
 
 
-def plan_passes(table: Array, ahead: int) -> list[tuple[Function, int]]:
-    """The kernel and first column of each pass. A pass takes the columns that fit in registers."""
+IN_CACHE = Access()
+
+
+def plan_passes(table: Array, access: Access) -> list[tuple[Function, int]]:
+    """The kernel and first column of each pass."""
     stride, lanes = table.shape[1], CACHE_LINE // table.itemsize
+    lines = stride // lanes
+    bounds = (even_bounds(lines, -(-lines // access.lines)) * lanes).tolist()
+    paired_width = lanes * REGISTER_LINES // 4
     return [
-        (_mttkrp(stride, width, width // lanes <= REGISTER_LINES // 4, ahead), column)
-        for column, width in _column_blocks(stride // lanes, lanes)
+        (_mttkrp(stride, stop - start, stop - start <= paired_width, access.ahead), start)
+        for start, stop in itertools.pairwise(bounds)
     ]
-
-
-@functools.cache
-def _column_blocks(lines: int, lanes: int) -> list[tuple[int, int]]:
-    bounds = (even_bounds(lines, -(-lines // (REGISTER_LINES * 5 // 8))) * lanes).tolist()
-    return [(start, stop - start) for start, stop in itertools.pairwise(bounds)]
 
 
 @specialised(threaded)

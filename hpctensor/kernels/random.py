@@ -1,4 +1,4 @@
-"""Random numbers keyed on a seed and a global index, so that no partition changes them."""
+"""Random numbers and fingerprints, keyed on global indices so that no partition changes them."""
 
 import hashlib
 
@@ -39,3 +39,22 @@ def normal(stream: tuple[int | str, ...], rows: Array, columns: int) -> Array:
     """Like `uniform`, but standard normal (Box and Muller)."""
     radius = np.sqrt(-2 * np.log(uniform((*stream, "radius"), rows, columns)))
     return radius * np.cos(2 * np.pi * uniform((*stream, "angle"), rows, columns))
+
+
+@kernel
+def _add_hashes(keys: Array, words: Array, summed: Array) -> None:
+    for at in range(len(keys)):
+        state = GOLDEN
+        for key in keys[at]:
+            state = _mix(state + np.uint64(key))
+        for word in words[at]:
+            state = (state ^ np.uint64(word)) * GOLDEN
+            state ^= state >> np.uint64(32)
+        summed[0] += _mix(state)
+
+
+def fingerprint(keys: Array, rows: Array) -> Array:
+    """The sum, as one uint64, of a hash of each row with its keys. Sums over any parts add up."""
+    summed = np.zeros(1, np.uint64)
+    _add_hashes(keys, np.ascontiguousarray(rows).view(f"u{rows.itemsize}"), summed)
+    return summed

@@ -11,13 +11,14 @@ import numpy as np
 from hpctensor.arrays import Array, Shape, chunks, describe_shape, even_bounds
 from hpctensor.errors import InputError
 from hpctensor.io import hdf5, hdf5_writer
+from hpctensor.io.checkpoint import State
 from hpctensor.io.contents import Box
 from hpctensor.io.formats import MODEL_SUFFIXES
 from hpctensor.io.modes import Modes
 from hpctensor.io.output import Output, PathLike
 from hpctensor.kernels.machine import aligned_zeros, padded_width
 from hpctensor.kernels.mttkrp import cell_values
-from hpctensor.runtime.exchange import fetch_rows
+from hpctensor.runtime.blocks import RowBlocks
 from hpctensor.runtime.numbering import Numbering, distinct
 from hpctensor.runtime.world import World
 
@@ -91,12 +92,13 @@ class CPModel:
         _ = self.factors
         return self
 
-    def rows(self, mode: int, ids: Array) -> Array:
-        """Any rows of a factor."""
-        order = np.argsort(ids, kind="stable")
-        rows = np.empty((len(ids), self.rank))
-        rows[order] = fetch_rows(self.world, self.bounds[mode], self.blocks[mode], ids[order])
-        return rows
+    def spread(self, mode: int) -> RowBlocks:
+        """A factor, as the processes hold it."""
+        return RowBlocks(self.world, self.bounds[mode], self.blocks[mode])
+
+    def fingerprint(self) -> str:
+        factors = {str(mode): self.spread(mode) for mode in range(self.modes.order)}
+        return State({"weights": self.weights}, factors).checksum()
 
     def gram(self, mode: int) -> Array:
         return self.world.sum(self.blocks[mode].T @ self.blocks[mode])
@@ -122,9 +124,7 @@ class CPModel:
         for mode, size in enumerate(self.shape):
             ids, _ = distinct(indices, mode, size)
             table = aligned_zeros((len(ids), width), float)
-            table[:, : self.rank] = fetch_rows(
-                self.world, self.bounds[mode], self.blocks[mode], ids
-            )
+            table[:, : self.rank] = self.spread(mode).rows(ids)
             tables.append(table)
             numberings.append(Numbering(ids, size))
         tables[0][:, : self.rank] *= self.weights
@@ -150,9 +150,8 @@ class CPModel:
 
     def write(self, output: Output) -> None:
         datasets: dict[str, Array | hdf5_writer.Spread] = {"weights": self.weights}
-        for mode, (block, bounds) in enumerate(zip(self.blocks, self.bounds, strict=True)):
-            place = int(bounds[self.world.process]), self.shape[mode]
-            datasets[f"factors/{mode}"] = hdf5_writer.Spread.of_rows(block, *place)
+        for mode in range(self.modes.order):
+            datasets[f"factors/{mode}"] = hdf5_writer.Spread.of(self.spread(mode))
         datasets.update({f"history/{name}": values for name, values in self.history.items()})
         hdf5_writer.write(output, "cp", self.modes, datasets, self.summary)
 

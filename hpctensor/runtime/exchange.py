@@ -63,12 +63,3 @@ class Exchange:
         if kept is None or kept.shape[1] != columns or kept.dtype != like.dtype:
             kept = self._buffers[name] = np.empty((rows, columns), like.dtype)
         return kept
-
-
-def fetch_rows(world: World, bounds: Array, owned: Array, rows: Array) -> Array:
-    """The given rows (sorted) of a matrix of which this process owns a block. Collective."""
-    plan = Exchange(world, bounds, rows)
-    fetched = np.empty((len(rows), owned.shape[1]), owned.dtype)
-    lent = owned[plan.lent - bounds[world.process]]
-    world.swap(lent, plan.lent_counts, fetched, plan.borrowed_counts)
-    return fetched

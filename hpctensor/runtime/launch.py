@@ -19,7 +19,10 @@ OPEN_MPI_LIBRARY = "libmpi.so.40"
 
 
 class Launch:
-    command = "Python API"  # recorded in output files; the command line puts its own words here
+    """Set by the command line."""
+
+    command = "Python API"  # recorded in output files
+    started: float | None = None  # by `time.monotonic`; time limits count from here
 
 
 def launched_as() -> tuple[int, int]:

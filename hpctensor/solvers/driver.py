@@ -1,17 +1,18 @@
-"""The one loop that runs every solver: stopping, history, timing, progress and restarts."""
+"""The one loop that runs every solver: stopping, history, timing, progress, restarts and
+checkpoints."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 
-from hpctensor.arrays import Array
-from hpctensor.errors import HpctensorError
+from hpctensor.errors import HpctensorError, InputError
+from hpctensor.io.checkpoint import State
 from hpctensor.runtime.clock import Clock
 from hpctensor.runtime.world import World
+from hpctensor.solvers.checkpoints import Checkpoints
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,19 @@ class Step:
 
 
 class Solver(Protocol):
+    """All methods are collective."""
+
+    def begin(self, start: int) -> None:
+        """Take the starting point of that number."""
+
     def step(self) -> Step:
-        """One iteration. Collective."""
+        """One iteration."""
+
+    def state(self) -> State:
+        """A copy of all that the next steps and the result depend on."""
+
+    def restore(self, state: State) -> None:
+        """Take up a state, which may come from another count of processes."""
 
     def result(self) -> tuple[Any, dict[str, Any]]:
         """The model and its quality, with the `objective` by which starts are compared."""
@@ -42,12 +54,29 @@ class Progress:
 
 
 @dataclass
-class Outcome:
-    model: Any
-    quality: dict[str, Any]
-    history: dict[str, Array]
-    converged: bool
+class Run:
+    """How far one start has come."""
+
     start: int
+    converged: bool = False
+    objective: float = math.inf  # once it has ended
+    history: dict[str, list[float]] = field(default_factory=lambda: {"seconds": []})
+
+    @property
+    def iterations(self) -> int:
+        return len(self.history["seconds"])
+
+    def packed(self, solver: State) -> State:
+        state = State({"run": np.array([self.start, self.converged, self.objective])})
+        state.add("history", State({name: np.array(v) for name, v in self.history.items()}))
+        state.add("solver", solver)
+        return state
+
+    @staticmethod
+    def unpacked(state: State) -> "Run":
+        start, converged, objective = state.arrays["run"].tolist()
+        history = {name: array.tolist() for name, array in state.part("history").arrays.items()}
+        return Run(int(start), bool(converged), objective, history)
 
 
 @dataclass
@@ -58,53 +87,99 @@ class Driver:
     tol: float
     starts: int = 1
     progress: Callable[[Progress], None] | None = None
-    iterations: int = 0  # over all starts
+    checkpoints: Checkpoints | None = None
+    iterations: int = 0  # taken by this driver, over all starts
     bytes_sent: int = 0  # by this process, within those iterations
+    best: State = field(default_factory=State)  # of the starts before the current one
 
-    def run(self, begin: Callable[[int], Solver]) -> Outcome:
-        """The best of the solvers that `begin(start)` makes. Collective."""
-        best = self._run_start(begin, 0)
-        for start in range(1, self.starts):
-            outcome = self._run_start(begin, start)
-            # Starts that reach one optimum differ by rounding, which must not pick the winner.
-            lead = best.quality["objective"] - outcome.quality["objective"]
-            if lead > 1e-12 * abs(outcome.quality["objective"]):
-                best = outcome
-        return best
-
-    def _run_start(self, begin: Callable[[int], Solver], start: int) -> Outcome:
+    def run(self, solver: Solver) -> tuple[Run, Any, dict[str, Any]]:
+        """The best start, with its model and quality. Collective."""
         with self.clock.phase("setup"):
-            solver = begin(start)
-        history, converged = defaultdict(list), False
-        for iteration in range(1, self.max_iters + 1):
-            before = self.clock.seconds["solve"]
-            step = self._timed_step(solver)
-            if not all(map(math.isfinite, step.measures.values())):
-                raise HpctensorError(
-                    f"the fit overflowed in iteration {iteration}. Use --dtype float64, or a "
-                    "lower rank"
-                )
-            for name, value in step.measures.items():
-                history[name].append(value)
-            history["seconds"].append(self.clock.seconds["solve"] - before)
-            if self.progress and self.world.is_root:
-                self.progress(
-                    Progress(start + 1, self.starts, iteration, self.max_iters, step.measures)
-                )
-            converged = step.distance < self.tol
-            if converged:
+            run = self._resume(solver) or self._begin(solver, 0)
+        while True:
+            self._iterate(solver, run)
+            with self.clock.phase("score"):
+                model, quality = solver.result()
+            run.objective = quality["objective"]
+            if run.start + 1 == self.starts:
                 break
+            with self.clock.phase("setup"):
+                if self._leads(run):
+                    self.best = run.packed(solver.state())
+                del model
+                run = self._begin(solver, run.start + 1)
+        if self._leads(run):
+            return run, model, quality
         with self.clock.phase("score"):
-            model, quality = solver.result()
-        return Outcome(
-            model, quality, {k: np.array(v) for k, v in history.items()}, converged, start
-        )
+            solver.restore(self.best.part("solver"))
+            return Run.unpacked(self.best), *solver.result()
 
-    def _timed_step(self, solver: Solver) -> Step:
-        sent, waited = self.world.bytes_sent, self.world.seconds
+    def _leads(self, run: Run) -> bool:
+        # Starts that reach one optimum differ by rounding, which must not pick the winner.
+        margin = 1e-12 * abs(run.objective)
+        return not self.best.arrays or run.objective + margin < Run.unpacked(self.best).objective
+
+    def _begin(self, solver: Solver, start: int) -> Run:
+        solver.begin(start)
+        return Run(start)
+
+    def _resume(self, solver: Solver) -> Run | None:
+        state = self.checkpoints.load() if self.checkpoints else None
+        if state is None:
+            return None
+        self.best, run = state.part("best"), Run.unpacked(state.part("current"))
+        if run.iterations > self.max_iters:
+            raise InputError(
+                f"the checkpoint has {run.iterations} iterations. Give --max-iters that or more"
+            )
+        solver.restore(state.part("current").part("solver"))
+        start = f" of start {run.start + 1}" if self.starts > 1 else ""
+        self.world.tell(f"resuming after iteration {run.iterations}{start}")
+        return run
+
+    def _has_ended(self, run: Run) -> bool:
+        return run.converged or run.iterations >= self.max_iters
+
+    def _iterate(self, solver: Solver, run: Run) -> None:
+        def state() -> State:
+            whole = State()
+            whole.add("current", run.packed(solver.state()))
+            whole.add("best", self.best)
+            return whole
+
+        while not self._has_ended(run):
+            self._step(solver, run)
+            if self.checkpoints:
+                with self.clock.phase("checkpoint"):
+                    if self._has_ended(run) and run.start + 1 == self.starts:
+                        # Then a failure to write the model costs no iterations.
+                        self.checkpoints.save(state())
+                    else:
+                        longest = max(run.history["seconds"][-10:])
+                        self.checkpoints.after_step(run.iterations, longest, state)
+
+    def _step(self, solver: Solver, run: Run) -> None:
+        sent, waited, solving = (
+            self.world.bytes_sent,
+            self.world.seconds,
+            self.clock.seconds["solve"],
+        )
         with self.clock.phase("solve"):
             step = solver.step()
         self.iterations += 1
         self.bytes_sent += self.world.bytes_sent - sent
         self.clock.seconds["communicate"] += self.world.seconds - waited
-        return step
+        if not all(map(math.isfinite, step.measures.values())):
+            raise HpctensorError(
+                f"the fit overflowed in iteration {run.iterations + 1}. Use --dtype float64, or a "
+                "lower rank"
+            )
+        for name, value in {
+            **step.measures,
+            "seconds": self.clock.seconds["solve"] - solving,
+        }.items():
+            run.history.setdefault(name, []).append(value)
+        run.converged = step.distance < self.tol
+        if self.progress and self.world.is_root:
+            place = run.start + 1, self.starts, run.iterations, self.max_iters
+            self.progress(Progress(*place, step.measures))

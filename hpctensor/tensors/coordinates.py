@@ -10,6 +10,7 @@ from hpctensor.errors import InputError
 from hpctensor.io.contents import Entries
 from hpctensor.io.formats import write_entries
 from hpctensor.io.output import Output
+from hpctensor.kernels.random import fingerprint
 from hpctensor.runtime.world import World
 from hpctensor.tensors.base import Tensor
 from hpctensor.tensors.sorting import choose_splitters, is_sorted, route_sorted, sort_locally
@@ -47,6 +48,10 @@ class CoordinateTensor(Tensor):
 
     def write(self, output: Output, summary: Mapping[str, Any] | None = None) -> None:
         write_entries(output, self.entries, summary)
+
+    def fingerprint(self) -> str:
+        """The same for the same cells, whatever file they came from."""
+        return f"{self.world.sum(fingerprint(self.indices, self.values[:, None]))[0]:016x}"
 
     def extremes(self) -> tuple[float, float]:
         """The least and the largest value, counting 0 among them. NaN is not to be trusted."""

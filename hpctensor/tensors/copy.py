@@ -1,12 +1,10 @@
 """A piece of the entries, joined to the factors that it reads."""
 
-import functools
-
 import numpy as np
 
 from hpctensor.arrays import Array, Shape, offsets
 from hpctensor.kernels.machine import aligned_zeros
-from hpctensor.kernels.mttkrp import LOOKAHEAD, prefetch_distance
+from hpctensor.kernels.mttkrp import LOOKAHEAD, Access
 from hpctensor.runtime.numbering import Numbering
 from hpctensor.tensors.factors import Factor
 from hpctensor.tensors.fusion import Group, group_size, unfuse
@@ -39,11 +37,12 @@ class Copy:
             Numbering(ids, group_size(shape, group)).renumber(entries, column, entries, column)
             self.tables.append(table)
         uses = np.concatenate([counts for _, counts in reads])
-        self.ahead = prefetch_distance(uses, factors[0].width * factors[0].matrix.itemsize)
+        self.access = Access.choose(uses, factors[0].width * factors[0].matrix.itemsize)
         # The local row, in each of the group's factors, of each row of the piece.
         self.targets = dict(
             zip(piece.group, self._local_rows(piece.group, piece.rows), strict=True)
         )
+        self._unwritten = {mode: self._missed_rows(mode) for mode in piece.group}
         self._versions: list[int] | None = None
 
     def _local_rows(self, group: Group, ids: Array) -> list[Array]:
@@ -89,37 +88,24 @@ class Copy:
         if len(self._unwritten[mode]):
             out[self._unwritten[mode]] = 0
 
-    @functools.cached_property
-    def _unwritten(self) -> dict[int, Array]:
-        def missed(rows: Array, active: int) -> Array:
-            return np.flatnonzero(np.bincount(rows, minlength=active)[:active] == 0)
+    def _missed_rows(self, mode: int) -> Array:
+        active = self.factors[mode].layout.active
+        return np.flatnonzero(np.bincount(self.targets[mode], minlength=active)[:active] == 0)
 
-        return {m: missed(rows, self.factors[m].layout.active) for m, rows in self.targets.items()}
+    def prepare_mttkrp(self) -> None:
+        piece, rows = self.piece, self.targets[self.piece.group[0]]
+        if len(piece.group) > 1:
+            rows, self._fused_rows = np.arange(len(rows)), self._table(len(rows))
+            self._contractions = {mode: self._contraction(mode) for mode in piece.group}
+        arrays = piece.starts, rows, piece.indices, piece.values
+        self._pass = RowSums(*arrays, self.tables, self.threads, self.access)
 
-    @functools.cached_property
-    def _pass(self) -> RowSums:
-        piece = self.piece
-        rows = self.targets[piece.group[0]] if len(piece.group) == 1 else np.arange(len(piece.rows))
-        return RowSums(
-            piece.starts, rows, piece.indices, piece.values, self.tables, self.threads, self.ahead
-        )
-
-    @functools.cached_property
-    def _fused_rows(self) -> Array:
-        return self._table(len(self.piece.rows))
-
-    @functools.cached_property
-    def _contractions(self) -> dict[int, RowSums]:
-        """For each mode of a fused group, the sum of fused rows times the group's other factors."""
-        contractions = {}
-        for mode, rows in self.targets.items():
-            others = [other for other in self.targets if other != mode]
-            order = np.argsort(rows, kind="stable")
-            targets, counts = np.unique(rows, return_counts=True)
-            indices = padded([order, *(self.targets[other][order] for other in others)])
-            tables = [self._fused_rows, *(self.factors[other].matrix for other in others)]
-            ones = np.ones(len(order), np.float32)
-            contractions[mode] = RowSums(
-                offsets(counts), targets, indices, ones, tables, self.threads
-            )
-        return contractions
+    def _contraction(self, mode: int) -> RowSums:
+        """For a mode of a fused group: sums of fused rows times the group's other factors."""
+        others = [other for other in self.targets if other != mode]
+        order = np.argsort(self.targets[mode], kind="stable")
+        targets, counts = np.unique(self.targets[mode], return_counts=True)
+        indices = padded([order, *(self.targets[other][order] for other in others)])
+        tables = [self._fused_rows, *(self.factors[other].matrix for other in others)]
+        ones = np.ones(len(order), np.float32)
+        return RowSums(offsets(counts), targets, indices, ones, tables, self.threads)

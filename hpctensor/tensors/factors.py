@@ -7,6 +7,7 @@ import numpy as np
 from hpctensor.arrays import Array, even_bounds
 from hpctensor.kernels import dense
 from hpctensor.kernels.machine import aligned_zeros, padded_width
+from hpctensor.runtime.blocks import RowBlocks
 from hpctensor.runtime.threads import threads_worth_using
 from hpctensor.tensors.layout import Layout
 
@@ -72,11 +73,15 @@ class Factor:
         self.layout.spread(self.matrix)
         self.version += 1
 
-    def owned_block(self, scales: Array, columns: Array) -> Array:
-        """Every row that this process owns, in global order: the given columns, scaled."""
+    def owned(self, matrix: Array, scales: Array, columns: Array, dtype: Any = float) -> RowBlocks:
+        """Columns of a matrix with this layout, scaled, as blocks of rows in global order."""
         layout = self.layout
         first, stop = layout.bounds[layout.world.process : layout.world.process + 2]
-        block = np.zeros((stop - first, len(columns)))
+        block = np.zeros((stop - first, len(columns)), dtype)
         places = np.flatnonzero(layout.owned(layout.rows))
-        dense.place_rows(self.matrix, places, columns, scales, block, layout.rows[places] - first)
-        return block
+        dense.place_rows(matrix, places, columns, scales, block, layout.rows[places] - first)
+        return RowBlocks(layout.world, layout.bounds, block)
+
+    def saved(self, matrix: Array) -> RowBlocks:
+        """An exact copy of a matrix with this layout."""
+        return self.owned(matrix, np.ones(self.rank), np.arange(self.rank), matrix.dtype)

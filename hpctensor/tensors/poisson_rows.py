@@ -45,7 +45,7 @@ class PoissonRows:
         scratch_rows = max(longest, 4, LEVEL_1_BYTES // (width * itemsize))
         self.scratch = aligned_zeros((self.threads, scratch_rows, width), tensor.dtype)
         self.costs = offsets(self.cost.of_rows(piece.counts[self.lockstep :]))
-        ahead = self.copy.ahead
+        ahead = self.copy.access.ahead
         self.private_rows = poisson.private_rows(width, itemsize, ahead)
         self.partial_sums = poisson.partial_sums(width, itemsize, ahead)
         self.advance_rows = poisson.advance_rows(width, itemsize)

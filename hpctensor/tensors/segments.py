@@ -6,7 +6,7 @@ import numpy as np
 
 from hpctensor.arrays import Array, even_bounds
 from hpctensor.kernels.machine import aligned_zeros
-from hpctensor.kernels.mttkrp import LOOKAHEAD, plan_passes
+from hpctensor.kernels.mttkrp import IN_CACHE, LOOKAHEAD, Access, plan_passes
 from hpctensor.runtime.cut import Cost
 from hpctensor.runtime.threads import threads_worth_using
 
@@ -54,7 +54,7 @@ class RowSums:
         values: Array,
         tables: Sequence[Array],
         threads: int,
-        ahead: int = 0,
+        access: Access = IN_CACHE,
     ) -> None:
         self.threads = threads_worth_using(threads, len(values))
         self.tasks = range(task_count(self.threads))
@@ -66,7 +66,7 @@ class RowSums:
         targets = targets[owners]
         targets[continued] = -1
         self.arrays = firsts, edges, targets, indices, values
-        self.tables, self.passes = tables, plan_passes(tables[0], ahead)
+        self.tables, self.passes = tables, plan_passes(tables[0], access)
         self.carried = aligned_zeros((len(self.tasks), tables[0].shape[1]), tables[0].dtype)
 
     def __call__(self, out: Array) -> None:

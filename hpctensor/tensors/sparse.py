@@ -100,6 +100,11 @@ class SparseTensor:
             return Replicated(self.world, bounds, used, uses)
         return Partitioned(self.world, bounds, used, uses, written, self.rank)
 
+    def prepare_mttkrp(self) -> None:
+        """Lay out the work of `mttkrp`, which not every method needs."""
+        for copy in set(self.copies.values()):
+            copy.prepare_mttkrp()
+
     def mttkrp(self, mode: int, out: Array) -> None:
         """The unfolding times the Khatri-Rao product of the other factors, in the active rows of
         `out`. That has the layout of the mode's factor, and may be the factor's own matrix."""

@@ -12,10 +12,11 @@ from hpctensor.kernels.machine import padded_width
 from hpctensor.models.cp import CPModel
 from hpctensor.models.losses import least_squares
 from hpctensor.runtime.cut import Cost
-from hpctensor.solvers.cp.state import CPSolver, Reductions, reciprocal
+from hpctensor.solvers.cp.state import CPSolver, Reductions, Settings, reciprocal
 from hpctensor.solvers.driver import Step
+from hpctensor.tensors.coordinates import CoordinateTensor
 from hpctensor.tensors.fusion import fuse_outputs
-from hpctensor.tensors.sparse import Arrangement
+from hpctensor.tensors.sparse import Arrangement, SparseTensor
 
 DRIFT = 4.0  # how far from 1 a stored column's norm may stray before the column is rescaled
 
@@ -37,6 +38,7 @@ class AlternatingLeastSquares(CPSolver):
     and the exact `norms` are folded into the small matrices."""
 
     loss, power = "gaussian", 2
+    small_state = ("weights", "norms", "grams", "overlap", "fit", "change")
 
     @staticmethod
     def arrange(shape: Shape, entries: int, rank: int, dtype: Any) -> Arrangement:
@@ -47,32 +49,37 @@ class AlternatingLeastSquares(CPSolver):
     def reductions(width: int, inner_iters: int) -> Reductions:
         return Reductions(if_partitioned=8 * (width + 1) * width)
 
-    def prepare(self) -> None:
-        rank, init = self.tensor.rank, self.settings.init
-        self.epsilon = float(np.finfo(self.tensor.dtype).eps)
-        self.norms, self.grams = [np.ones(rank)] * len(self.factors), []
+    def __init__(self, data: CoordinateTensor, tensor: SparseTensor, settings: Settings) -> None:
+        super().__init__(data, tensor, settings)
+        self.epsilon = float(np.finfo(tensor.dtype).eps)
+        tensor.prepare_mttkrp()
+
+    def begin(self, start: int) -> None:
+        super().begin(start)
+        order, rank, init = len(self.factors), self.tensor.rank, self.settings.init
+        self.norms, self.grams = np.ones((order, rank)), np.empty((order, rank, rank))
         for mode, factor in enumerate(self.factors):
             # A given start may have rows in empty slices, which its first sweep still sees.
             gram = init.gram(mode) if init else factor.transform(np.eye(rank))[0]
             scales = reciprocal(np.sqrt(gram.diagonal()))
             if not init:
                 factor.scale(scales)
-            self.grams.append(gram * scales * scales[:, None])
+            self.grams[mode] = gram * scales * scales[:, None]
         self.weights = np.full(rank, math.sqrt(self.tensor.squared_norm))
-        self.fit = self.change = 0.0
+        self.overlap = self.fit = self.change = 0.0
 
     def step(self) -> Step:
         for mode in self.tensor.mode_order:
-            overlap = self._update(mode)
-        gram = functools.reduce(np.multiply, self.grams)
-        self.quality = least_squares(
-            self.tensor.squared_norm, overlap, self.weights @ gram @ self.weights, self.tensor.unit
-        )
-        fit = self.quality["fit"]
-        change, before = abs(fit - self.fit), self.change
+            self.overlap = self._update(mode)
+        fit = self._quality()["fit"]
+        change, before = abs(fit - float(self.fit)), self.change
         self.fit, self.change = fit, change
         # From a random start on very sparse data, the fit creeps before it climbs.
         return Step(change if change <= before else math.inf, {"fit": fit})
+
+    def _quality(self) -> dict[str, float]:
+        model_norm = self.weights @ self.grams.prod(axis=0) @ self.weights
+        return least_squares(self.tensor.squared_norm, self.overlap, model_norm, self.tensor.unit)
 
     def _update(self, mode: int) -> float:
         """Solve for one factor, and return the inner product of the tensor and the new model."""
@@ -95,5 +102,5 @@ class AlternatingLeastSquares(CPSolver):
 
     def result(self) -> tuple[CPModel, dict[str, Any]]:
         if self.tensor.dtype == np.float64:
-            return self.model(), self.quality
+            return self.model(), self._quality()
         return super().result()

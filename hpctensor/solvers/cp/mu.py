@@ -7,13 +7,15 @@ import numpy as np
 
 from hpctensor.arrays import Array, Shape
 from hpctensor.errors import InputError
+from hpctensor.io.checkpoint import State
 from hpctensor.kernels.machine import padded_width
 from hpctensor.kernels.poisson import weigh_rows
 from hpctensor.models.cp import CPModel
-from hpctensor.solvers.cp.state import CPSolver, Reductions, reciprocal
+from hpctensor.solvers.cp.state import CPSolver, Reductions, Settings, reciprocal
 from hpctensor.solvers.driver import Step
+from hpctensor.tensors.coordinates import CoordinateTensor
 from hpctensor.tensors.poisson_rows import PoissonRows, poisson_cost
-from hpctensor.tensors.sparse import Arrangement
+from hpctensor.tensors.sparse import Arrangement, SparseTensor
 
 
 class MultiplicativeUpdates(CPSolver):
@@ -23,6 +25,7 @@ class MultiplicativeUpdates(CPSolver):
     loss, power = "poisson", 1
     has_inner_iters = True
     matrices_per_factor = 3
+    small_state = ("weights", "updates")
 
     @staticmethod
     def arrange(shape: Shape, entries: int, rank: int, dtype: Any) -> Arrangement:
@@ -33,20 +36,35 @@ class MultiplicativeUpdates(CPSolver):
     def reductions(width: int, inner_iters: int) -> Reductions:
         return Reductions(8 * inner_iters, 8 * width, 8 * width * inner_iters)
 
-    def prepare(self) -> None:
-        tensor, init = self.tensor, self.settings.init
-        self.total = self.data.sum_of(lambda values: values / tensor.unit)
-        self.weights = np.full(tensor.rank, self.total / tensor.rank)
-        if init:
-            self.weights = init.sizes(1) / tensor.unit
-        self.norms = [np.full(tensor.rank, math.sqrt(size)) for size in tensor.shape]
-        for factor, norms in zip(self.factors, self.norms, strict=True):
-            sums = 1 if init else factor.column_sums(factor.matrix)
-            factor.scale(norms / sums)
+    def __init__(self, data: CoordinateTensor, tensor: SparseTensor, settings: Settings) -> None:
+        super().__init__(data, tensor, settings)
+        self.norms = np.outer(np.sqrt(tensor.shape), np.ones(tensor.rank))
         self.rows = [PoissonRows(tensor, mode) for mode in range(len(self.factors))]
         self.phis = [factor.like() for factor in self.factors]
         self.spare = max(self.factors, key=lambda factor: len(factor.matrix)).like()
-        self.updates = [self.settings.inner_iters] * len(self.factors)
+
+    def begin(self, start: int) -> None:
+        super().begin(start)
+        tensor, init = self.tensor, self.settings.init
+        total = self.data.sum_of(lambda values: values / tensor.unit)
+        even = np.full(tensor.rank, total / tensor.rank)
+        self.weights = init.sizes(1) / tensor.unit if init else even
+        for factor, norms, phis in zip(self.factors, self.norms, self.phis, strict=True):
+            factor.scale(norms / (1 if init else factor.column_sums(factor.matrix)))
+            phis.fill(0)
+        self.updates = np.full(len(self.factors), self.settings.inner_iters)
+
+    def state(self) -> State:
+        state = super().state()
+        for mode, (factor, phis) in enumerate(zip(self.factors, self.phis, strict=True)):
+            # All that the next sweep asks of Φ is where it exceeds 1.
+            state.matrices[f"rising/{mode}"] = factor.saved((phis > 1).view(np.uint8))
+        return state
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        for mode, (factor, phis) in enumerate(zip(self.factors, self.phis, strict=True)):
+            phis[:, : factor.rank] = 2 * state.matrices[f"rising/{mode}"].rows(factor.layout.rows)
 
     def step(self) -> Step:
         violation = max([self._update(mode) for mode in self.tensor.mode_order])
@@ -73,7 +91,7 @@ class MultiplicativeUpdates(CPSolver):
         """
         rows, limit = self.rows[mode], self.settings.inner_iters
         rows.copy.refresh()
-        updates = self.updates[mode]
+        updates = int(self.updates[mode])
         while True:
             violations = rows.run(out, self.phis[mode], min(updates + 1, limit), updates)
             met = np.flatnonzero(violations < self.settings.tol)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from hpctensor.arrays import Array, Shape
+from hpctensor.io.checkpoint import State
 from hpctensor.kernels.random import uniform
 from hpctensor.models.cp import CPModel
 from hpctensor.models.losses import quality
@@ -45,22 +46,36 @@ class CPSolver(ABC):
     power: ClassVar[int]
     has_inner_iters: ClassVar[bool] = False
     matrices_per_factor: ClassVar[int] = 1
+    small_state: ClassVar[tuple[str, ...]]  # the arrays that a checkpoint needs
     weights: Array
-    norms: list[Array]
+    norms: Array  # modes × rank
 
-    def __init__(
-        self, data: CoordinateTensor, tensor: SparseTensor, settings: Settings, start: int
-    ) -> None:
+    def __init__(self, data: CoordinateTensor, tensor: SparseTensor, settings: Settings) -> None:
         self.data, self.tensor, self.settings = data, tensor, settings
-        self.factors, rank, init = tensor.factors, tensor.rank, settings.init
+        self.factors = tensor.factors
+
+    def begin(self, start: int) -> None:
+        """Set the factors. A subclass then sets the rest of its state from them."""
+        seed, init = self.settings.seed, self.settings.init
         for mode, factor in enumerate(self.factors):
             rows = factor.layout.rows
             if init:
                 scales = reciprocal(init.column_norms(mode, self.power))
-                factor.assign(init.rows(mode, rows) * scales)
+                factor.assign(init.spread(mode).rows(rows) * scales)
             else:
-                factor.assign(uniform((settings.seed, "start", start, mode), rows, rank))
-        self.prepare()
+                factor.assign(uniform((seed, "start", start, mode), rows, factor.rank))
+
+    def state(self) -> State:
+        return State(
+            {name: np.array(getattr(self, name)) for name in self.small_state},
+            {f"factors/{mode}": f.saved(f.matrix) for mode, f in enumerate(self.factors)},
+        )
+
+    def restore(self, state: State) -> None:
+        for name in self.small_state:
+            setattr(self, name, state.arrays[name].copy())
+        for mode, factor in enumerate(self.factors):
+            factor.assign(state.matrices[f"factors/{mode}"].rows(factor.layout.rows))
 
     @staticmethod
     @abstractmethod
@@ -72,16 +87,12 @@ class CPSolver(ABC):
     def reductions(width: int, inner_iters: int) -> Reductions: ...
 
     @abstractmethod
-    def prepare(self) -> None:
-        """Set the state from the starting factors."""
-
-    @abstractmethod
     def step(self) -> Step: ...
 
     def model(self) -> CPModel:
         order = np.argsort(-self.weights, kind="stable")
         blocks = [
-            factor.owned_block(reciprocal(norms), order)
+            factor.owned(factor.matrix, reciprocal(norms), order).block
             for factor, norms in zip(self.factors, self.norms, strict=True)
         ]
         bounds = [factor.layout.bounds for factor in self.factors]

@@ -1,0 +1,160 @@
+"""What every fit shares: its limits, its output and checkpoint, and its summary."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hpctensor.api import checks
+from hpctensor.api.inputs import Inputs
+from hpctensor.errors import InputError
+from hpctensor.io import hdf5
+from hpctensor.io.formats import MODEL_SUFFIXES
+from hpctensor.io.modes import Modes
+from hpctensor.io.output import Output, PathLike
+from hpctensor.runtime.clock import Clock
+from hpctensor.runtime.launch import Launch
+from hpctensor.runtime.memory import peak_bytes
+from hpctensor.runtime.signals import stop_signals_noted
+from hpctensor.runtime.threads import kernel_threads
+from hpctensor.solvers.checkpoints import Checkpoints
+from hpctensor.solvers.driver import Driver, Progress, Solver
+
+PHASES = ("read", "setup", "solve", "communicate", "checkpoint", "score", "write")
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    output: PathLike | None
+    overwrite: bool
+    seed: int | None
+    max_iters: int
+    tol: float
+    starts: int
+    checkpoint: PathLike | None
+    checkpoint_every: float | None
+    resume: bool
+    time_limit: float | str | None
+    progress: Callable[[Progress], None] | None
+
+
+class Fitting:
+    """One fit, from checking its options to writing its model. Every method is collective.
+
+    `settings` are the method's own, by the names that users know. A checkpoint must match them.
+    """
+
+    def __init__(self, inputs: Inputs, options: FitOptions, settings: dict[str, Any]) -> None:
+        self.inputs, self.world, self.clock = inputs, inputs.world, Clock()
+        max_iters = checks.whole("--max-iters", options.max_iters)
+        self.tol = checks.nonnegative("--tol", options.tol)
+        starts = checks.whole("--starts", options.starts)
+        self.checkpoints = checkpoints = _checkpoints(inputs, options)
+        seed = options.seed
+        if seed is None and checkpoints:
+            seed = checkpoints.saved_setting("--seed")
+        self.seed = checks.seed_or_fresh(self.world, seed)
+        self.driver = Driver(
+            self.world, self.clock, max_iters, self.tol, starts, options.progress, checkpoints
+        )
+        self.job = checkpoints and f"{checkpoints.job}-{max_iters}"
+        if checkpoints:
+            # One start may be given more iterations later. Several must all have had the same.
+            shared = {"--seed": self.seed, "--tol": self.tol, "--starts": starts}
+            checkpoints.require(
+                settings | shared | ({"--max-iters": max_iters} if starts > 1 else {})
+            )
+        overwrite = options.overwrite or self._wrote_already(options.output)
+        self.destination = inputs.output(options.output, MODEL_SUFFIXES, overwrite)
+        if checkpoints and self.destination and self.destination.path == checkpoints.output.path:
+            raise InputError("-o and --checkpoint name the same file. Choose two")
+        if checkpoints and options.resume:
+            for output in filter(None, (checkpoints.output, self.destination)):
+                output.remove_stale_drafts()
+
+    def _wrote_already(self, output: PathLike | None) -> bool:
+        """A job that was killed after writing its model may write that same model again."""
+        found = None
+        if output and self.checkpoints and self.checkpoints.found and self.world.is_root:
+            with contextlib.suppress(InputError):
+                found = hdf5.read_summary(output).get("job")
+        return bool(self.job) and self.world.broadcast(found) == self.job
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        signals = stop_signals_noted() if self.checkpoints else contextlib.nullcontext()
+        with signals, kernel_threads(self.inputs.threads):
+            yield
+
+    def expect(
+        self, modes: Modes, model_bytes: int, identify: Callable[[], dict[str, Any]]
+    ) -> None:
+        """Before the work: check for room on disk, and that any checkpoint is of these inputs."""
+        if self.destination:
+            self.destination.require_space(model_bytes)
+        if self.checkpoints:
+            with self.clock.phase("checkpoint"):
+                self.checkpoints.require(identify())
+                states = min(2, self.driver.starts)
+                self.checkpoints.expect(modes, states * model_bytes / self.world.size)
+
+    def solve(self, solver: Solver, summary: dict[str, Any]) -> Any:
+        """The best model, with its `history`, and `summary` completed."""
+        run, model, quality = self.driver.run(solver)
+        model.history = {name: np.array(values) for name, values in run.history.items()}
+        model.summary = summary | {
+            "seed": self.seed,
+            "iterations": run.iterations,
+            "converged": run.converged,
+            **quality,
+            "starts": self.driver.starts,
+            "best_start": run.start,
+            "processes": self.world.size,
+            "threads": self.inputs.threads,
+            **({"job": self.job} if self.job else {}),
+            **self._costs(),
+        }
+        if self.destination:
+            with self.clock.phase("write"):
+                model.write(self.destination)
+            model.summary |= self._costs()
+        return model
+
+    def _costs(self) -> dict[str, Any]:
+        world, seconds, driver = self.world, self.clock.seconds, self.driver
+        slowest = world.max(np.array([seconds[phase] for phase in PHASES]))
+        computing = seconds["solve"] - seconds["communicate"]
+        return {
+            "peak_memory_bytes": world.max(peak_bytes()),
+            "bytes_per_iteration": world.sum(driver.bytes_sent) // max(1, driver.iterations),
+            "seconds": dict(zip(PHASES, slowest.tolist(), strict=True)),
+            "compute_seconds": {"least": world.min(computing), "most": world.max(computing)},
+        }
+
+
+def _checkpoints(inputs: Inputs, options: FitOptions) -> Checkpoints | None:
+    every, limit = options.checkpoint_every, options.time_limit
+    if options.checkpoint is None:
+        given = {
+            "--checkpoint-every": every,
+            "--resume": options.resume or None,
+            "--time-limit": limit,
+        }
+        for name in (name for name, value in given.items() if value is not None):
+            raise InputError(f"{name} needs a file to save in. Give --checkpoint FILE")
+        return None
+    every = None if every is None else checks.duration("--checkpoint-every", every)
+    seconds = math.inf if limit is None else checks.duration("--time-limit", limit)
+    output = Output(inputs.world, options.checkpoint, MODEL_SUFFIXES, True, inputs.files)
+    exists = inputs.world.broadcast(output.path.exists())
+    if exists and options.resume and inputs.kind(output.path) != "checkpoint":
+        raise InputError(f"{output.name} is not a checkpoint. Name another --checkpoint")
+    if exists and not (options.resume or options.overwrite):
+        raise InputError(f"{output.name} exists. Give --resume to go on from it, or --overwrite")
+    output.overwrite = exists
+    deadline = (Launch.started or time.monotonic()) + seconds
+    return Checkpoints(output, exists and options.resume, every, deadline)

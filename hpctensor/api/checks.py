@@ -35,6 +35,12 @@ def nonnegative(option: str, value: Any) -> float:
     return float(value)
 
 
+def positive(option: str, value: Any) -> float:
+    if not nonnegative(option, value):
+        raise InputError(f"{option} must be more than 0")
+    return float(value)
+
+
 def duration(option: str, value: Any) -> float:
     """Seconds, from a number or from [D-]H:MM:SS or M:SS, as SLURM prints times."""
     if not isinstance(value, str):

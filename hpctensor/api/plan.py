@@ -1,5 +1,8 @@
 """`plan`: how a fit would be spread over processes."""
 
+import dataclasses
+import functools
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,8 +12,11 @@ from hpctensor.api.inputs import Inputs
 from hpctensor.errors import InputError
 from hpctensor.kernels.machine import padded_width
 from hpctensor.planning.memory import fit_bytes
+from hpctensor.planning.timing import communication_seconds, seconds_per_cost
 from hpctensor.planning.traffic import imbalance, simulate
-from hpctensor.runtime.memory import BASE_BYTES, MAX_PROCESSES
+from hpctensor.runtime.memory import BASE_BYTES, MAX_PROCESSES, bytes_per_process
+from hpctensor.runtime.network import Network, measure_network
+from hpctensor.runtime.world import World
 
 
 def plan(
@@ -22,26 +28,50 @@ def plan(
     method: str | None = None,
     inner_iters: int | None = None,
     dtype: Any = "float64",
+    threads: int = 1,
+    processes_per_node: int | None = None,
+    node_memory: float | None = None,
+    bandwidth: float | None = None,
     shape: Sequence[int] | None = None,
     index_base: int | None = None,
     comm: Any = None,
 ) -> dict[str, Any]:
-    """The balance, traffic and memory of `cp` on that many processes, without running it."""
+    """The balance, traffic, memory and time of `cp` on that many processes, without running it.
+
+    Nodes are taken to be like this one, unless `node_memory` (GB) or `processes_per_node` says
+    otherwise. Their links are timed if this job spans nodes, unless `bandwidth` (GB/s) is given.
+    """
     inputs = Inputs(tensor, comm=comm, shape=shape, index_base=index_base)
-    job = CPJob.checked(rank, loss, method, inner_iters, dtype)
+    job, world = CPJob.checked(rank, loss, method, inner_iters, dtype), inputs.world
     processes = checks.whole("--processes", processes, most=MAX_PROCESSES)
+    threads = checks.threads_or_default(world, threads)
+    per_node = _processes_per_node(world, processes_per_node, threads)
+    node_bytes = bytes_per_process(world) * world.min(world.node.size)
+    if node_memory is not None:
+        node_bytes = int(checks.positive("--node-memory", node_memory) * 1e9)
+    network = _network(world, bandwidth)
     data = inputs.coordinates(tensor)
+    if not data.count:
+        raise InputError(f"{data.origin} is all zeros, so there is nothing to fit")
     if max(data.shape) * processes >= 2**63:
         raise InputError(f"no machine holds a factor of {max(data.shape)} rows. Renumber the mode")
+
     arrangement = job.arrange(data.shape, data.count)
-    reductions = job.solver.reductions(padded_width(job.rank, job.dtype), job.inner_iters)
+    width = padded_width(job.rank, job.dtype)
+    reductions = functools.partial(job.solver.reductions, width, job.inner_iters)
     traffic = simulate(data, arrangement, reductions, processes)
-    rows_held = [int(rows.max()) for rows in traffic.rows_held]
-    memory = fit_bytes(data.shape, data.count, job.solver, arrangement, processes, rows_held)
+    sizes = data.shape, data.count, job.solver, arrangement, processes, traffic.rows_held
+    memory = int(BASE_BYTES + fit_bytes(*sizes))
+    if processes_per_node is None:
+        per_node = max(1, min(per_node, processes, node_bytes // memory))
+    rate = seconds_per_cost(data, job.solver, arrangement, job.inner_iters)
+    computing = rate * sum(int(cut.costs.max()) for cut in traffic.cuts) / threads
+    communicating = communication_seconds(world, traffic, per_node, network)
     return {
         "method": job.method,
         "rank": job.rank,
         "processes": processes,
+        "threads": threads,
         "mode_order": arrangement.mode_order,
         "groups": [sorted(group) for group in arrangement.groups],
         "imbalance": max(imbalance(cut.costs) for cut in traffic.cuts),
@@ -49,5 +79,28 @@ def plan(
         "received_imbalance": imbalance(traffic.received),
         "shared_rows": sum(len(cut.shared) for cut in traffic.cuts),
         "bytes_per_iteration": int(traffic.received.sum()),
-        "memory_bytes_per_process": int(BASE_BYTES + memory),
+        "memory_bytes_per_process": memory,
+        "processes_per_node": per_node,
+        "nodes": -(-processes // per_node),
+        "fits_in_memory": memory * min(per_node, processes) <= node_bytes,
+        "network": dataclasses.asdict(network),
+        "predicted_seconds": {
+            "sweep": computing + communicating,
+            "compute": computing,
+            "communicate": communicating,
+        },
     }
+
+
+def _processes_per_node(world: World, given: int | None, threads: int) -> int:
+    """As in this job if it spans nodes, or else as many as this node has cores for."""
+    if given is not None:
+        return checks.whole("--processes-per-node", given)
+    here = world.max(world.node.size)
+    return here if here < world.size else max(1, (os.cpu_count() or 1) // threads)
+
+
+def _network(world: World, bandwidth: float | None) -> Network:
+    if bandwidth is None:
+        return measure_network(world) or Network()
+    return Network(checks.positive("--bandwidth", bandwidth) * 1e9, source="given")

@@ -10,11 +10,17 @@ from hpctensor.cli.printing import show
 @click.argument("tensor", type=options.FILE)
 @click.option("--processes", type=int, required=True, help="How many to plan for.")
 @options.cp_job
+@click.option("--threads", type=int, help="For each process.  [default: 1]")
+@click.option("--processes-per-node", type=int, help="[default: what cores and memory allow]")
+@click.option("--node-memory", type=float, metavar="GB", help="[default: this node's]")
+@click.option(
+    "--bandwidth", type=float, metavar="GB/S", help="Of a node's link.  [default: timed, or 12.5]"
+)
 @options.reading
 @options.as_json
 @options.quiet
 def plan(as_json: bool, **given: Any) -> None:
-    """Work out a fit's balance, traffic and memory, without running it.
+    """Work out a fit's balance, traffic, memory, nodes and time, without running it.
 
     \b
     Example:

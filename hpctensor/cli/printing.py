@@ -31,6 +31,8 @@ def describe(value: Any, key: str = "") -> str:
         return ", ".join(
             f"({describe(item)})" if isinstance(item, list) else describe(item) for item in value
         )
+    if "bytes" in key and isinstance(value, int):
+        return f"{value:,} ({value / 1e9:.3g} GB)" if value >= 1e8 else f"{value:,}"
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, int):

@@ -1,26 +1,46 @@
 """The balance and traffic of a fit on any count of processes, from the cuts that it would use."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from hpctensor.arrays import Array, even_bounds
-from hpctensor.kernels.machine import padded_width
 from hpctensor.runtime.cut import Cut
 from hpctensor.runtime.exchange import owners_of
 from hpctensor.runtime.numbering import distinct
-from hpctensor.solvers.cp.state import Reductions
+from hpctensor.runtime.world import World
 from hpctensor.tensors.coordinates import CoordinateTensor
 from hpctensor.tensors.layout import is_replicated
 from hpctensor.tensors.piece import Dealer
 from hpctensor.tensors.sparse import Arrangement, mode_bounds
 
+Reductions = Callable[[int, bool], list[int]]  # see `CPSolver.reductions`
+
 
 @dataclass
 class Traffic:
+    """Of one iteration. `exchanges` has this process's share of the rows that each one moves."""
+
     cuts: list[Cut]
-    received: Array  # bytes an iteration, for each process
-    rows_held: list[Array]  # for each mode and process
+    row_bytes: int
+    received: Array  # bytes, for each process
+    rows_held: list[int] = field(default_factory=list)  # of each factor, by the fullest process
+    exchanges: list[tuple[Array, Array]] = field(default_factory=list)  # senders and receivers
+    reductions: int = 0
+    reduced_bytes: int = 0  # that each process puts into them
+
+    def add_exchange(self, world: World, senders: Array, receivers: Array) -> None:
+        moves = senders != receivers
+        self.exchanges.append((senders[moves].astype(np.int32), receivers[moves].astype(np.int32)))
+        rows = world.sum(np.bincount(receivers[moves], minlength=len(self.received)))
+        self.received += rows * self.row_bytes
+
+    def add_reductions(self, payloads: list[int]) -> None:
+        if len(self.received) > 1:
+            self.reductions += len(payloads)
+            self.reduced_bytes += sum(payloads)
+            self.received += sum(payloads)
 
 
 def imbalance(loads: Array) -> float:
@@ -64,25 +84,20 @@ def simulate(
         for mode in range(len(shape)):
             touched[mode].append(_touched(tensor, parts, mode, count))
 
-    def tally(processes: Array) -> Array:
-        return world.sum(np.bincount(processes, minlength=count))
-
-    itemsize = np.dtype(arrangement.dtype).itemsize
-    received, rows_held = np.zeros(count, np.int64), []
+    row_bytes = rank * np.dtype(arrangement.dtype).itemsize
+    traffic = Traffic(cuts, row_bytes, np.zeros(count, np.int64))
     for number, (group, cut) in enumerate(zip(arrangement.groups, cuts, strict=True)):
         for mode in group:
             size, bounds = shape[mode], mode_bounds(shape, group, mode, cut.bounds)
-            received += reductions.always + reductions.per_shared_row * len(cut.shared)
+            traffic.add_reductions(reductions(len(cut.shared), is_replicated(size, rank)))
             readers, rows = _merged(tensor, touched[mode], size, count)
             if is_replicated(size, rank):
-                filled = np.count_nonzero(world.sum(np.bincount(rows, minlength=size)))
-                received += filled * padded_width(rank, arrangement.dtype) * itemsize
-                rows_held.append(np.full(count, filled))
-                continue
-            rows_held.append(tally(readers))
-            moved = tally(readers[owners_of(rows, bounds) != readers])
-            writers, rows = _merged(tensor, [touched[mode][number]], size, count)
-            owners = owners_of(rows, bounds)
-            moved += tally(owners[owners != writers])
-            received += moved * rank * itemsize + reductions.if_partitioned
-    return Traffic(cuts, received * (count > 1), rows_held)
+                held = int(np.count_nonzero(world.sum(np.bincount(rows, minlength=size))))
+                traffic.add_reductions([held * arrangement.row_bytes])
+            else:
+                held = int(world.sum(np.bincount(readers, minlength=count)).max())
+                traffic.add_exchange(world, owners_of(rows, bounds), readers)
+                writers, rows = _merged(tensor, [touched[mode][number]], size, count)
+                traffic.add_exchange(world, writers, owners_of(rows, bounds))
+            traffic.rows_held.append(held)
+    return traffic

@@ -54,7 +54,22 @@ def test_a_process_holds_only_its_entries_and_the_rows_that_they_touch(world):
 
 def test_a_plan_is_the_same_whoever_works_it_out():
     tensor = reference.sparse(*reference.random_cells((900, 3, 800), 5000), (900, 3, 800))
-    assert ht.plan(tensor, 7, 8) == ht.plan(tensor, 7, 8, comm=MPI.COMM_SELF)
+    together, alone = ht.plan(tensor, 7, 8), ht.plan(tensor, 7, 8, comm=MPI.COMM_SELF)
+    waits = [plan.pop("predicted_seconds")["communicate"] for plan in (together, alone)]
+    assert together == alone and waits[0] == waits[1] > 0
+
+
+def test_a_plan_advises_nodes_and_follows_the_bandwidth():
+    tensor = awkward("skewed")
+    roomy = ht.plan(tensor, 8, 16, processes_per_node=4, node_memory=64, bandwidth=1)
+    assert (roomy["nodes"], roomy["fits_in_memory"]) == (2, True)
+    tight = ht.plan(tensor, 8, 16, node_memory=roomy["memory_bytes_per_process"] * 1.5e-9)
+    assert (tight["nodes"], tight["fits_in_memory"]) == (8, True)
+    assert not ht.plan(tensor, 8, 16, node_memory=0.01)["fits_in_memory"]
+    # With a node each, half of all bytes cross each link, in each direction.
+    slow = ht.plan(tensor, 2, 16, processes_per_node=1, bandwidth=1e-3)
+    expected = slow["bytes_per_iteration"] / 2 / 1e6
+    assert slow["predicted_seconds"]["communicate"] == pytest.approx(expected, rel=0.1)
 
 
 def test_groups_of_processes_fit_on_their_own(world):

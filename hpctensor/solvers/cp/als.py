@@ -12,7 +12,7 @@ from hpctensor.kernels.machine import padded_width
 from hpctensor.models.cp import CPModel
 from hpctensor.models.losses import least_squares
 from hpctensor.runtime.cut import Cost
-from hpctensor.solvers.cp.state import CPSolver, Reductions, Settings, reciprocal
+from hpctensor.solvers.cp.state import CPSolver, Settings, reciprocal
 from hpctensor.solvers.driver import Step
 from hpctensor.tensors.coordinates import CoordinateTensor
 from hpctensor.tensors.fusion import fuse_outputs
@@ -46,8 +46,8 @@ class AlternatingLeastSquares(CPSolver):
         return Arrangement(fuse_outputs(shape, entries), cost, rank, dtype)
 
     @staticmethod
-    def reductions(width: int, inner_iters: int) -> Reductions:
-        return Reductions(if_partitioned=8 * (width + 1) * width)
+    def reductions(width: int, inner_iters: int, shared_rows: int, replicated: bool) -> list[int]:
+        return [] if replicated else [8 * (width + 1) * width]
 
     def __init__(self, data: CoordinateTensor, tensor: SparseTensor, settings: Settings) -> None:
         super().__init__(data, tensor, settings)

@@ -11,7 +11,7 @@ from hpctensor.io.checkpoint import State
 from hpctensor.kernels.machine import padded_width
 from hpctensor.kernels.poisson import weigh_rows
 from hpctensor.models.cp import CPModel
-from hpctensor.solvers.cp.state import CPSolver, Reductions, Settings, reciprocal
+from hpctensor.solvers.cp.state import CPSolver, Settings, reciprocal
 from hpctensor.solvers.driver import Step
 from hpctensor.tensors.coordinates import CoordinateTensor
 from hpctensor.tensors.poisson_rows import PoissonRows, poisson_cost
@@ -33,8 +33,9 @@ class MultiplicativeUpdates(CPSolver):
         return Arrangement([(mode,) for mode in range(len(shape))], cost, rank, dtype)
 
     @staticmethod
-    def reductions(width: int, inner_iters: int) -> Reductions:
-        return Reductions(8 * inner_iters, 8 * width, 8 * width * inner_iters)
+    def reductions(width: int, inner_iters: int, shared_rows: int, replicated: bool) -> list[int]:
+        lockstep = [8 * width * shared_rows] * inner_iters if shared_rows else []
+        return [*lockstep, 8 * inner_iters, *([] if replicated else [8 * width])]
 
     def __init__(self, data: CoordinateTensor, tensor: SparseTensor, settings: Settings) -> None:
         super().__init__(data, tensor, settings)

@@ -24,15 +24,6 @@ class Settings:
     init: CPModel | None
 
 
-@dataclass(frozen=True)
-class Reductions:
-    """The bytes that each process puts into all-reduces while it updates one mode."""
-
-    always: int = 0
-    if_partitioned: int = 0
-    per_shared_row: int = 0
-
-
 def reciprocal(sizes: Array) -> Array:
     """With 0 for 0, so that a vanished component stays zero."""
     return np.divide(1, sizes, out=np.zeros(len(sizes)), where=sizes > 0)
@@ -84,7 +75,8 @@ class CPSolver(ABC):
 
     @staticmethod
     @abstractmethod
-    def reductions(width: int, inner_iters: int) -> Reductions: ...
+    def reductions(width: int, inner_iters: int, shared_rows: int, replicated: bool) -> list[int]:
+        """The bytes of each all-reduce that the solver itself makes to update one mode."""
 
     @abstractmethod
     def step(self) -> Step: ...

@@ -4,6 +4,7 @@ The results go to benchmarks/results/resilience.md. The network part needs root 
 """
 
 import collections
+import json
 import sys
 import tempfile
 from pathlib import Path
@@ -16,6 +17,7 @@ from results import Report
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
+from hosts import two_hosts
 from killing import killed_and_resumed, read_model
 
 METHODS = ("als", "mu")
@@ -61,11 +63,29 @@ def predictions(report: Report) -> None:
             report.row(tensor.stem, method, f"{seconds:.2f}", f"{memory:.2f}")
 
 
+def network(report: Report) -> None:
+    """`plan` runs on the same two hosts, so it times the link itself."""
+    tensor = workloads.generated("medium.h5", "30000,20000,10000", 500_000)
+    columns = "link", "processes a host", "method", "measured, ms", "`plan`, ms", "ratio"
+    report.table("Communication a sweep, between two throttled hosts", *columns)
+    for rate, each in (("100mbit", 1), ("400mbit", 1), ("100mbit", 2)):
+        with two_hosts(rate) as hosts:
+            for method in METHODS:
+                job = tensor, "--rank", 16, "--method", method, "--threads", 1, "--json"
+                planning, fitting = ("--processes", 2 * each), ("--max-iters", 8, "--tol", 0)
+                plan = json.loads(hosts.run("plan", *job, *planning, processes_each=each).stdout)
+                run = json.loads(hosts.run("cp", *job, *fitting, processes_each=each).stdout)
+                real = run["seconds"]["communicate"] / run["iterations"]
+                model = plan["predicted_seconds"]["communicate"]
+                times = f"{1000 * real:.0f}", f"{1000 * model:.0f}", f"{real / model:.2f}"
+                report.row(rate, each, method, *times)
+
+
 @click.command(help=__doc__)
 @click.option("--only", type=click.Choice(["kills", "cost", "plan", "network"]), multiple=True)
 def main(only: tuple[str, ...]) -> None:
     report = Report("resilience")
-    parts = {"kills": kills, "cost": checkpoint_cost, "plan": predictions}
+    parts = {"kills": kills, "cost": checkpoint_cost, "plan": predictions, "network": network}
     for name in only or parts:
         parts[name](report)
 

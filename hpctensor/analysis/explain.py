@@ -41,18 +41,20 @@ def _top_labels(model: CPModel, mode: int, top: int, power: int) -> list[list[di
         rows = np.flatnonzero((sizes >= least) & (sizes > 0))
         rows = rows[np.argsort(-sizes[rows], kind="stable")[:top]]
         candidates.append(list(zip((first + rows).tolist(), column[rows].tolist(), strict=True)))
-    gathered = model.world.gather(candidates)
-    return [
-        [
-            {
-                "index": index,
-                "label": model.modes.label(mode, index),
-                "value": value,
-                "share": float(abs(value) / norms[component]) ** power,
-            }
-            for index, value in sorted(
-                (pair for each in gathered for pair in each[component]), key=lambda p: -abs(p[1])
-            )[:top]
-        ]
-        for component in range(model.rank)
-    ]
+    gathered, tops = model.world.gather(candidates), []
+    for component, norm in enumerate(norms):
+        pairs = (pair for each in gathered for pair in each[component])
+        best = sorted(pairs, key=lambda pair: -abs(pair[1]))[:top]
+        labels = model.modes.labels_at(mode, [index for index, _ in best])
+        tops.append(
+            [
+                {
+                    "index": i,
+                    "label": label,
+                    "value": value,
+                    "share": float(abs(value) / norm) ** power,
+                }
+                for (i, value), label in zip(best, labels, strict=True)
+            ]
+        )
+    return tops

@@ -28,7 +28,7 @@ def info(
         return _outline(tensor.kind, tensor.modes) | describe_tensor(tensor)
     if inputs.kind(source) == "tucker":
         modes, details = (
-            hdf5.read_modes(Path(source)),
+            hdf5.read_modes(inputs.world, Path(source)),
             {"rank": list(hdf5.core_shape(Path(source)))},
         )
         outline = _outline("tucker", modes) | details

@@ -10,6 +10,7 @@ import numpy as np
 from hpctensor.arrays import Array
 from hpctensor.errors import InputError
 from hpctensor.io.contents import DenseSource, Entries, checked_indices, require_real
+from hpctensor.io.labels import Labels
 from hpctensor.io.modes import Modes, check_shape
 from hpctensor.io.npy import dense_array
 from hpctensor.models.cp import CPModel
@@ -49,7 +50,7 @@ def tensor_contents(world: World, data: Any) -> Entries | DenseSource:
     source = dense_array(_array(data, ORIGIN), ORIGIN)
     if hasattr(data, "dims") and hasattr(data, "indexes"):  # xarray.DataArray
         labels = {
-            mode: np.array([str(label) for label in data.indexes[name]], object)
+            mode: Labels(world, np.array([str(label) for label in data.indexes[name]], object))
             for mode, name in enumerate(data.dims)
             if name in data.indexes
         }

@@ -14,6 +14,7 @@ from hpctensor.arrays import Array
 from hpctensor.errors import InputError
 from hpctensor.io import formats, tns
 from hpctensor.io.contents import DenseSource, Entries, checked_indices
+from hpctensor.io.labels import Labels
 from hpctensor.io.modes import Modes
 from hpctensor.io.output import Output, PathLike
 from hpctensor.models.cp import CPModel, dense_box
@@ -95,7 +96,8 @@ def _predict_box(model: CPModel, ranges: list[range], destination: Output | None
         for mode, side in enumerate(ranges)
     ]
     labels = {
-        mode: each[ranges[mode].start : ranges[mode].stop] for mode, each in model.labels.items()
+        mode: Labels(model.world, each.between(ranges[mode].start, ranges[mode].stop))
+        for mode, each in model.modes.labels.items()
     }
     read = functools.partial(dense_box, model.weights, factors)
     tensor = DenseTensor(model.world, DenseSource(Modes(shape, model.mode_names, labels), read, ""))
@@ -129,8 +131,8 @@ def _side(modes: Modes, mode: int, choice: Any) -> range:
     """Text is a label where the mode has labels, and else an index. A range is of indices."""
     size, first, stop = modes.shape[mode], -1, -1
     labelled = isinstance(choice, str) and mode in modes.labels
-    if labelled and len(found := np.flatnonzero(modes.labels[mode] == choice)):
-        first, stop = int(found[0]), int(found[0]) + 1
+    if labelled and (found := modes.labels[mode].find(choice)) is not None:
+        first, stop = found, found + 1
     elif isinstance(choice, slice) and choice.step is None:
         first, stop = choice.indices(size)[:2]
     elif ends := RANGE.fullmatch(str(choice)):

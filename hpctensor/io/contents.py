@@ -50,11 +50,12 @@ class Entries:
     origin: str
     base: int = 0
 
-    def describe_cell(self, entry: int) -> str:
-        cell = self.indices[entry].tolist()
+    def describe_cell(self, cell: list[int]) -> str:
+        """Collective."""
         text = f"cell ({', '.join(str(index + self.base) for index in cell)})"
         if self.modes.labels:
-            text += f" [{', '.join(repr(self.modes.label(*pair)) for pair in enumerate(cell))}]"
+            labels = [self.modes.labels_at(mode, [index])[0] for mode, index in enumerate(cell)]
+            text += f" {labels}"
         return f"{text}, counting from {self.base},"
 
 

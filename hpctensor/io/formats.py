@@ -62,7 +62,9 @@ def read_tensor(world: World, location: Location, options: ReadOptions) -> Entri
     with world.together():
         if kind not in ("dense", "npy"):
             raise InputError(f"{path} is a {kind} file, not a tensor. Check the arguments' order")
-        source = npy.open_npy(path) if kind == "npy" else hdf5.open_dense(path, location.dataset)
+        source = (
+            npy.open_npy(path) if kind == "npy" else hdf5.open_dense(world, path, location.dataset)
+        )
         options.require_none(source.modes.shape, source.origin)
     return source
 

@@ -21,6 +21,7 @@ from hpctensor.io.contents import (
     checked_indices,
     require_real,
 )
+from hpctensor.io.labels import Labels, range_to_read
 from hpctensor.io.modes import Modes, check_shape
 from hpctensor.io.output import PathLike
 from hpctensor.runtime.world import World
@@ -100,7 +101,7 @@ def numbers(file: h5py.File, name: str, shape: tuple[int | None, ...] | None = N
     return dataset
 
 
-def _modes(file: h5py.File) -> Modes:
+def _modes(world: World, file: h5py.File) -> Modes:
     shape = check_shape(_attribute(file, "shape"), f"the `shape` attribute of {file.filename}")
     names = tuple(str(name) for name in _attribute(file, "mode_names"))
     if len(names) not in (0, len(shape)):
@@ -109,10 +110,12 @@ def _modes(file: h5py.File) -> Modes:
     for mode, size in enumerate(shape):
         if f"labels/{mode}" in file:
             stored = _dataset(file, f"labels/{mode}", (size,))
-            is_text = h5py.check_string_dtype(stored.dtype)
-            labels[mode] = (
-                stored.asstr("utf-8")[:] if is_text else stored[:].astype(str).astype(object)
-            )
+            mine = range_to_read(world, size)
+            if h5py.check_string_dtype(stored.dtype):
+                held = stored.asstr("utf-8")[mine]
+            else:
+                held = stored[mine].astype(str).astype(object)
+            labels[mode] = Labels(world, held, size)
     return Modes(shape, names or None, labels)
 
 
@@ -141,14 +144,14 @@ def read_summary(path: PathLike) -> dict[str, Any]:
         return dict(json.loads(_attribute(file, "summary")[0])) if "summary" in file.attrs else {}
 
 
-def read_modes(path: Path) -> Modes:
+def read_modes(world: World, path: Path) -> Modes:
     with opened(path) as file:
-        return _modes(file)
+        return _modes(world, file)
 
 
 def read_sparse(world: World, path: Path, options: ReadOptions) -> Entries:
     with world.together(), opened(path) as file:
-        modes = _modes(file)
+        modes = _modes(world, file)
         if options.shape and len(options.shape) == modes.order and not modes.labels:
             modes = Modes(options.shape, modes.names)
         options.require_none(modes.shape, str(path))
@@ -167,11 +170,13 @@ def read_sparse(world: World, path: Path, options: ReadOptions) -> Entries:
     return Entries(modes, indices, values, str(path))
 
 
-def open_dense(path: Path, name: str | None) -> DenseSource:
+def open_dense(world: World, path: Path, name: str | None) -> DenseSource:
     """A dense tensor file or, given its name, any dataset."""
     with opened(path) as file:
         origin = f"{path}:{name}" if name else str(path)
-        modes = Modes(check_shape(numbers(file, name).shape, origin)) if name else _modes(file)
+        modes = (
+            Modes(check_shape(numbers(file, name).shape, origin)) if name else _modes(world, file)
+        )
         numbers(file, name or "data", modes.shape)
 
     def read(box: Box) -> Array:
@@ -183,7 +188,7 @@ def open_dense(path: Path, name: str | None) -> DenseSource:
 
 def read_cp(world: World, path: Path) -> StoredCP:
     with world.together(), opened(path) as file:
-        modes = _modes(file)
+        modes = _modes(world, file)
         weights = numbers(file, "weights", (None,))[:].astype(np.float64)
         blocks = []
         for mode, size in enumerate(modes.shape):

@@ -17,6 +17,7 @@ import numpy as np
 from hpctensor.arrays import Array, Shape
 from hpctensor.io.contents import DenseSource, Entries, boxes
 from hpctensor.io.hdf5 import FORMAT_VERSION
+from hpctensor.io.labels import Labels
 from hpctensor.io.modes import Modes
 from hpctensor.io.output import Output
 from hpctensor.runtime.blocks import RowBlocks
@@ -24,6 +25,7 @@ from hpctensor.runtime.launch import Launch
 from hpctensor.version import __version__
 
 SUFFIXES = (".h5", ".hdf5")
+PADDING = 16  # how many times their mean length labels may be padded to
 
 
 @dataclass
@@ -53,6 +55,7 @@ def write(
 ) -> None:
     """Plain arrays among `datasets` are the same on every process. Collective."""
     world = output.world
+    datasets = {**{f"labels/{m}": _stored(each) for m, each in modes.labels.items()}, **datasets}
     spread = {name: data for name, data in datasets.items() if isinstance(data, Spread)}
     output.require_space(
         sum(math.prod(s.shape) * np.dtype(s.dtype).itemsize for s in spread.values())
@@ -69,6 +72,17 @@ def write(
         with world.together():
             places = _lay_out(draft, kind, modes, datasets, summary) if world.is_root else {}
         output.fill(draft, pieces(world.broadcast(places)))
+
+
+def _stored(labels: Labels) -> Array | Spread:
+    """Only strings of one width can be written in parallel, which suits labels of like length."""
+    if labels.is_spread:
+        encoded = [label.encode() for label in labels.held]
+        width = labels.world.max(max(map(len, encoded), default=0)) + 1
+        if width <= PADDING * (1 + labels.world.sum(sum(map(len, encoded))) / labels.size):
+            padded = np.array(encoded, h5py.string_dtype(length=width))
+            return Spread.of_rows(padded, labels.first, labels.size)
+    return labels.whole.astype(h5py.string_dtype())
 
 
 def _lay_out(
@@ -89,8 +103,6 @@ def _lay_out(
         if summary:
             file.attrs["summary"] = json.dumps(summary)
             file.attrs.update({key: summary[key] for key in ("seed", "loss") if key in summary})
-        for mode, labels in modes.labels.items():
-            file.create_dataset(f"labels/{mode}", data=labels, dtype=h5py.string_dtype())
         for name, data in datasets.items():
             if isinstance(data, Spread):
                 early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)

@@ -7,6 +7,7 @@ import numpy as np
 
 from hpctensor.arrays import MAX_ORDER, MAX_SIZE, Array, Shape, describe_shape
 from hpctensor.errors import InputError
+from hpctensor.io.labels import Labels
 
 
 def check_shape(shape: Sequence[int], origin: str) -> Shape:
@@ -22,11 +23,9 @@ def check_shape(shape: Sequence[int], origin: str) -> Shape:
 
 @dataclass(frozen=True)
 class Modes:
-    """`labels` holds an array of str for each mode that has labels."""
-
     shape: Shape
     names: tuple[str, ...] | None = None
-    labels: dict[int, Array] = field(default_factory=dict)
+    labels: dict[int, Labels] = field(default_factory=dict)  # of the modes that have any
 
     @property
     def order(self) -> int:
@@ -35,8 +34,13 @@ class Modes:
     def name(self, mode: int) -> str:
         return self.names[mode] if self.names else f"mode {mode}"
 
-    def label(self, mode: int, index: int) -> str:
-        return str(self.labels[mode][index] if mode in self.labels else index)
+    def labels_at(self, mode: int, indices: Sequence[int]) -> list[str]:
+        """Indices stand for themselves in a mode with no labels. Collective."""
+        return self.labels[mode].at(indices) if mode in self.labels else list(map(str, indices))
+
+    def whole_labels(self) -> dict[int, Array]:
+        """Collective the first time, if a mode is very long."""
+        return {mode: labels.whole for mode, labels in self.labels.items()}
 
     def find(self, mode: int | str) -> int:
         """The number of a mode given by name or by number."""
@@ -48,7 +52,7 @@ class Modes:
         raise InputError(f"there is no mode {mode!r}; use {named}0 to {self.order - 1}")
 
     def require_same(self, other: "Modes", mine: str, theirs: str) -> None:
-        """Refuse to pair two things whose indices would not mean the same."""
+        """Refuse to pair two things whose indices would not mean the same. Collective."""
         if self.shape != other.shape:
             raise InputError(
                 f"{mine} is {describe_shape(self.shape)} but {theirs} is "
@@ -60,8 +64,15 @@ class Modes:
                 f"{', '.join(other.names)}. Use data with the same modes, in the same order"
             )
         for mode in sorted(self.labels.keys() & other.labels.keys()):
-            for index in np.flatnonzero(self.labels[mode] != other.labels[mode])[:1]:
-                raise InputError(
-                    f"index {index} of {self.name(mode)} is {self.label(mode, index)!r} in {mine} "
-                    f"but {other.label(mode, index)!r} in {theirs}. Use data with the same labels"
-                )
+            world, ours, others = (
+                self.labels[mode].world,
+                self.labels[mode].share(),
+                other.labels[mode].share(),
+            )
+            with world.together():
+                for at in np.flatnonzero(ours != others)[:1]:
+                    raise InputError(
+                        f"index {world.share(self.shape[mode])[0] + at} of {self.name(mode)} is "
+                        f"{ours[at]!r} in {mine} but {others[at]!r} in {theirs}. Use data with the "
+                        "same labels"
+                    )

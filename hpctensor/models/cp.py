@@ -76,7 +76,7 @@ class CPModel:
 
     @property
     def labels(self) -> dict[int, Array]:
-        return self.modes.labels
+        return self.modes.whole_labels()
 
     @property
     def loss(self) -> str:
@@ -88,8 +88,8 @@ class CPModel:
         return [self.world.concatenate(block) for block in self.blocks]
 
     def gathered(self) -> "CPModel":
-        """This model, after which one process alone may use `factors`."""
-        _ = self.factors
+        """This model, after which one process alone may use `factors` and `labels`."""
+        _ = self.factors, self.labels
         return self
 
     def spread(self, mode: int) -> RowBlocks:

@@ -17,6 +17,7 @@ from hpctensor.tensors.coordinates import CoordinateTensor
 from hpctensor.tensors.sparse import Arrangement, SparseTensor
 
 SAMPLE_BYTES = 1 << 26  # of one factor row for each sampled entry
+PEER_SECONDS = 3e-6  # to post the messages to and from one process
 MEMORY_BANDWIDTH = 8e9  # bytes a second into a process, from others on its node
 
 
@@ -58,7 +59,8 @@ def communication_seconds(world: World, traffic: Traffic, per_node: int, network
         link = max(busiest(ends[remote] // per_node, nodes) for ends in (senders, receivers))
         local = busiest(receivers[~remote], count)
         seconds += traffic.row_bytes * max(link / network.bandwidth, local / MEMORY_BANDWIDTH)
-        seconds += network.latency * bool(link or local)
+        peers = min(count - 1, busiest(receivers, count))
+        seconds += network.latency * bool(peers) + PEER_SECONDS * peers
     if count > 1:
         seconds += traffic.reductions * network.latency * math.log2(count)
         seconds += 2 * traffic.reduced_bytes * (1 - 1 / nodes) / network.bandwidth

@@ -1,6 +1,5 @@
 """Timing the links between this job's nodes."""
 
-import statistics
 import time
 from dataclasses import dataclass
 
@@ -38,8 +37,8 @@ def measure_network(world: World) -> Network | None:
         world.swap(buffers[0], sent, buffers[1], received)
         return world.max(time.perf_counter() - started)
 
-    latency, size = statistics.median(pass_round(8) for _ in range(15)), 1 << 18
-    while pass_round(size) < LONG_ENOUGH and size < LARGEST_TRANSFER:
+    latency, size = min(pass_round(8) for _ in range(15)), 1 << 18
+    while min(pass_round(size), pass_round(size)) < LONG_ENOUGH and size < LARGEST_TRANSFER:
         size *= 2
-    seconds = statistics.median(pass_round(size) for _ in range(3))
+    seconds = min(pass_round(size) for _ in range(3))
     return Network(size / seconds, latency, "measured")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hpctensor.arrays import describe_shape
+from hpctensor.arrays import Array, describe_shape
 from hpctensor.io.formats import TENSOR_SUFFIXES
 from hpctensor.io.modes import Modes
 from hpctensor.io.output import Output, PathLike
@@ -22,8 +22,12 @@ class Tensor(ABC):
 
     def __init__(self, world: World, modes: Modes, origin: str) -> None:
         self.world, self.modes, self.origin = world, modes, origin
-        self.shape, self.mode_names, self.labels = modes.shape, modes.names, modes.labels
+        self.shape, self.mode_names = modes.shape, modes.names
         self.files: list[Path] = []  # that it came from, which no output may replace
+
+    @property
+    def labels(self) -> dict[int, Array]:
+        return self.modes.whole_labels()
 
     def __repr__(self) -> str:
         return f"<{self.kind} tensor, {describe_shape(self.shape)}, from {self.origin}>"

@@ -70,9 +70,12 @@ class CoordinateTensor(Tensor):
 
     def refuse(self, is_bad: Callable[[Array], Array], remedy: str) -> None:
         """Raise, naming the first such cell, if any value is bad. Collective."""
-        with self.world.together():
-            for piece in chunks(0, len(self.values)):
-                for entry in piece.start + np.flatnonzero(is_bad(self.values[piece]))[:1]:
-                    cell, value = self.entries.describe_cell(entry), self.values[entry]
-                    spelled = "NaN" if np.isnan(value) else f"{value:g}"
-                    raise InputError(f"{self.origin}: {cell} is {spelled}. {remedy}")
+        bad = (
+            (self.indices[entry].tolist(), self.values[entry])
+            for piece in chunks(0, len(self.values))
+            for entry in piece.start + np.flatnonzero(is_bad(self.values[piece]))
+        )
+        if found := self.world.first(next(bad, None)):
+            cell, value = self.entries.describe_cell(found[0]), found[1]
+            spelled = "NaN" if np.isnan(value) else f"{value:g}"
+            raise InputError(f"{self.origin}: {cell} is {spelled}. {remedy}")

@@ -150,3 +150,26 @@ def test_a_file_that_appears_during_a_fit_loses_neither(folder):
         ht.cp(np.ones((2, 2)), 1, output=target, progress=lambda _: target.write_text("precious"))
     assert target.read_text() == "precious"
     assert ht.load(str(caught.value).split()[-1]).weights == pytest.approx([2])
+
+
+@pytest.mark.parametrize("last", ["é9", "long" * 500])
+def test_the_labels_of_a_long_mode_stay_spread(folder, once, world, monkeypatch, last):
+    monkeypatch.setattr("hpctensor.io.labels.HELD_WHOLE", 3)
+    labels = [*(f"host {n}" for n in range(99)), last]
+    cells = {"indices": [[99, 0], [40, 0]], "values": [3.0, 1.0]}
+    once(write_hdf5, folder / "x.h5", {"shape": (100, 1)}, **cells, **{"labels/0": labels})
+    once(
+        write_hdf5,
+        folder / "y.h5",
+        {"shape": (100, 1)},
+        **cells,
+        **{"labels/0": [*labels[:99], "z"]},
+    )
+    model = ht.cp(folder / "x.h5", 1, loss="poisson", output=folder / "m.h5", gather=False)
+    assert len(model.modes.labels[0].held) <= 100 / world.size + 1
+    assert list(ht.load(folder / "m.h5").labels[0]) == labels
+    top = ht.explain(folder / "m.h5")["components"][0]["modes"][0]["top"]
+    assert [entry["label"] for entry in top] == [last, "host 40"]
+    assert ht.predict(folder / "m.h5", slice={0: last}).item() == pytest.approx(3)
+    with pytest.raises(ht.InputError, match="index 99 of mode 0"):
+        ht.score(model, folder / "y.h5")

@@ -10,13 +10,14 @@ import numpy as np
 from hpctensor.arrays import Array, Shape, index_type
 from hpctensor.errors import InputError
 from hpctensor.io.contents import Entries
+from hpctensor.io.labels import Labels
 from hpctensor.io.modes import Modes
 from hpctensor.io.tables.blocks import Block, blocks
 from hpctensor.io.tables.header import Table, read_header
-from hpctensor.io.tables.labels import Labels
 from hpctensor.io.tables.rows import Column, parse_rows
 from hpctensor.io.tables.totals import SumCells, Totals
 from hpctensor.io.tables.values import Spellings, check_spellings, parse_values
+from hpctensor.io.tables.vocabulary import Vocabulary
 from hpctensor.runtime.world import World
 
 
@@ -54,7 +55,7 @@ class TableReader:
     ) -> None:
         self.world, self.paths, self.names, self.value = world, paths, tuple(modes), value
         self.origin = str(paths[0]) + (f" and {len(paths) - 1} more" if paths[1:] else "")
-        self.labels = [Labels() for _ in modes]
+        self.labels = [Vocabulary() for _ in modes]
         self.tally = Tally()
 
     @property
@@ -144,4 +145,6 @@ class TableReader:
         for mode, labels in enumerate(self.labels):
             ordered[mode], places = labels.in_order()
             indices[:, mode] = places[indices[:, mode]]
-        return Entries(Modes(self.shape, self.names, ordered), indices, values, self.origin)
+        held = {mode: Labels(self.world, each) for mode, each in ordered.items()}
+        modes = Modes(self.shape, self.names, held)
+        return Entries(modes, indices, values, self.origin)

@@ -10,8 +10,8 @@ import numpy as np
 from hpctensor.arrays import Array
 from hpctensor.io.tables.blocks import NEWLINE, QUOTE, QUOTING_REMEDY, Block
 from hpctensor.io.tables.header import FILLER, folded, split_record, tidied, without_trailing
-from hpctensor.io.tables.labels import MISSING
 from hpctensor.io.tables.stream import decoded, line_error
+from hpctensor.io.tables.vocabulary import MISSING
 
 TOTAL = re.compile(r"((grand |sub)?totals?|sum):?", re.IGNORECASE)
 

@@ -12,7 +12,7 @@ MISSING = "(missing)"
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,4})?", re.ASCII)
 
 
-class Labels:
+class Vocabulary:
     """Every process holds the same ones, with the same numbers."""
 
     def __init__(self) -> None:

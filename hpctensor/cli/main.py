@@ -10,6 +10,7 @@ import click
 
 from hpctensor.cli.convert import convert
 from hpctensor.cli.cp import cp
+from hpctensor.cli.doctor import doctor
 from hpctensor.cli.explain import explain
 from hpctensor.cli.generate import generate
 from hpctensor.cli.info import info
@@ -28,7 +29,7 @@ INTERRUPTED = 130
 
 
 @click.group(
-    commands=[convert, cp, explain, generate, info, ingest, plan, predict, score],
+    commands=[convert, cp, doctor, explain, generate, info, ingest, plan, predict, score],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="hpctensor")

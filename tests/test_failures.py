@@ -1,5 +1,6 @@
 """Signals, kills, full disks and memory caps, through the command line."""
 
+import contextlib
 import json
 import os
 import resource
@@ -55,6 +56,19 @@ def test_a_signal_to_the_launcher_saves_and_exits_75(tensor, tmp_path):
     assert (job.returncode, stderr.count("Stopped by SIGUSR1")) == (75, 1)
     resumed = run(*args, "--resume", "--time-limit", 0, status=75)
     assert f"resuming after iteration {json.loads(stdout)['iterations']}\n" in resumed.stderr
+
+
+def test_termination_while_writing_leaves_no_draft(tmp_path):
+    job = start(["generate", "--shape", "400,400,400", "-r", 2, "-o", tmp_path / "x.h5"], 2)
+
+    def is_writing():
+        with contextlib.suppress(FileNotFoundError):
+            return any(path.stat().st_size > 10**7 for path in tmp_path.iterdir())
+
+    wait_for(is_writing, job)
+    job.terminate()
+    job.wait()
+    assert not list(tmp_path.glob(".*"))
 
 
 @pytest.fixture

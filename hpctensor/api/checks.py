@@ -58,8 +58,8 @@ def one_of(option: str, value: Any, choices: Sequence[Any]) -> None:
 
 
 def float_type(dtype: Any) -> np.dtype[Any]:
-    one_of("--dtype", dtype, ["float64", "float32"] if isinstance(dtype, str) else [dtype])
-    one_of("--dtype", np.dtype(dtype).name, ["float64", "float32"])
+    name = np.dtype(dtype).name if isinstance(dtype, type | np.dtype) else dtype
+    one_of("--dtype", name, ["float64", "float32"])
     return np.dtype(dtype)
 
 

@@ -86,7 +86,7 @@ def _fit(fitting: Fitting, job: CPJob, tensor: Any, init: Any, gather: bool) -> 
         "rank": job.rank,
         "dtype": job.dtype.name,
         "shape": list(data.shape),
-        "nonzeros": data.count,
+        "nonzeros": int(data.sum_of(lambda values: values != 0)),
         "duplicates": data.duplicates,
         "mode_order": arranged.mode_order,
     }

@@ -151,10 +151,14 @@ def _checkpoints(inputs: Inputs, options: FitOptions) -> Checkpoints | None:
     seconds = math.inf if limit is None else checks.duration("--time-limit", limit)
     output = Output(inputs.world, options.checkpoint, MODEL_SUFFIXES, True, inputs.files)
     exists = inputs.world.broadcast(output.path.exists())
-    if exists and options.resume and inputs.kind(output.path) != "checkpoint":
+    if exists and inputs.kind(output.path) != "checkpoint":
         raise InputError(f"{output.name} is not a checkpoint. Name another --checkpoint")
     if exists and not (options.resume or options.overwrite):
         raise InputError(f"{output.name} exists. Give --resume to go on from it, or --overwrite")
+    if exists and not options.resume:
+        inputs.world.tell(
+            f"starting afresh: {output.name} will be replaced, as --resume was not given"
+        )
     output.overwrite = exists
     deadline = (Launch.started or time.monotonic()) + seconds
     return Checkpoints(output, exists and options.resume, every, deadline)

@@ -1,7 +1,6 @@
 """Turning arguments, whether paths or objects, into distributed tensors and models."""
 
 import functools
-import math
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 from hpctensor.api import checks, objects
 from hpctensor.arrays import Shape
 from hpctensor.errors import InputError
-from hpctensor.io.contents import BOX_CELLS, Entries, ReadOptions
+from hpctensor.io.contents import Entries, ReadOptions
 from hpctensor.io.formats import Location, read_tensor
 from hpctensor.io.modes import check_shape
 from hpctensor.io.output import Output, PathLike
@@ -94,10 +93,7 @@ class Inputs:
         return tensor
 
     def coordinates(self, argument: Any) -> CoordinateTensor:
-        tensor = self.tensor(argument)
-        if isinstance(tensor, DenseTensor) and math.prod(tensor.shape) > BOX_CELLS:
-            self._admit(len(tensor.shape), tensor.shape, tensor.count_nonzeros())
-        return tensor.coordinates()
+        return self.tensor(argument).coordinates()
 
     def model(self, argument: Any) -> CPModel:
         if isinstance(argument, CPModel):

@@ -19,7 +19,7 @@ from hpctensor.runtime.world import World
 ORIGIN = "the tensor"
 
 
-def _array(data: Any, origin: str) -> Array:
+def real_array(data: Any, origin: str) -> Array:
     if np.ma.is_masked(data):
         raise InputError(f"{origin} has masked cells, which cannot be fitted yet. Fill them")
     try:
@@ -35,7 +35,7 @@ def _entries(world: World, shape: Any, columns: Any, values: Array) -> Entries:
     with world.together():
         indices = np.stack([np.asarray(column[mine], np.int64) for column in columns], axis=1)
         indices = checked_indices(indices, modes.shape, ORIGIN, mine.start)
-    return Entries(modes, indices, _array(values, ORIGIN)[mine].astype(np.float64), ORIGIN)
+    return Entries(modes, indices, real_array(values, ORIGIN)[mine].astype(np.float64), ORIGIN)
 
 
 def tensor_contents(world: World, data: Any) -> Entries | DenseSource:
@@ -47,7 +47,7 @@ def tensor_contents(world: World, data: Any) -> Entries | DenseSource:
         return _entries(world, data.shape, columns, np.ravel(data.vals))
     if hasattr(data, "tenfun"):  # pyttb.tensor
         return dense_array(data.data, ORIGIN)
-    source = dense_array(_array(data, ORIGIN), ORIGIN)
+    source = dense_array(real_array(data, ORIGIN), ORIGIN)
     if hasattr(data, "dims") and hasattr(data, "indexes"):  # xarray.DataArray
         labels = {
             mode: Labels(world, np.array([str(label) for label in data.indexes[name]], object))
@@ -65,12 +65,12 @@ def cp_model(world: World, model: Any) -> CPModel:
         model = model.weights, model.factor_matrices
     try:
         weights, factors = model
-        factors = [_array(factor, origin) for factor in factors]
+        factors = [real_array(factor, origin) for factor in factors]
     except TypeError as error:
         raise InputError(f"{origin} must be a file, a CPModel, or (weights, factors)") from error
     except ValueError as error:
         raise InputError(f"{origin} must be (weights, factors): {error}") from error
-    weights = _array(weights, origin).astype(np.float64)
+    weights = real_array(weights, origin).astype(np.float64)
     if weights.ndim != 1 or any(factor.shape[1:] != weights.shape for factor in factors):
         raise InputError(f"{origin} needs one weight for each column of every factor")
     modes = Modes(check_shape([len(factor) for factor in factors], origin))

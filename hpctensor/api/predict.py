@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from hpctensor.api import objects
 from hpctensor.api.inputs import Inputs, is_path
 from hpctensor.arrays import Array
 from hpctensor.errors import InputError
@@ -64,7 +65,7 @@ def _cells(inputs: Inputs, model: CPModel, at: Any) -> Entries:
         options = dataclasses.replace(inputs.options, shape=model.shape)
         return tns.read_tns(world, formats.Location.of(at).path, options, bare_cells=True)
     if kind is None and not isinstance(at, Tensor):
-        indices = np.asarray(at)
+        indices = objects.real_array(at, "`at`")
         if indices.dtype.kind not in "iu" or indices.shape[1:] != (len(model.shape),):
             raise InputError(f"`at` must be whole numbers, {len(model.shape)} for each cell")
         indices = checked_indices(indices, model.shape, "`at`")[slice(*world.share(len(indices)))]
@@ -73,7 +74,10 @@ def _cells(inputs: Inputs, model: CPModel, at: Any) -> Entries:
         cells = formats.hdf5.read_sparse(world, formats.Location.of(at).path, inputs.options)
     else:
         cells = inputs.coordinates(at).entries
-    model.modes.require_same(cells.modes, model.origin, cells.origin)
+    modes, shape = cells.modes, model.shape
+    if not modes.labels and modes.order == len(shape) and all(np.less_equal(modes.shape, shape)):
+        modes = Modes(shape, modes.names)
+    model.modes.require_same(modes, model.origin, cells.origin)
     return cells
 
 
@@ -112,8 +116,14 @@ def _ranges(modes: Modes, selection: Any) -> list[range]:
     if isinstance(selection, Mapping):
         pairs += selection.items()
     else:
-        for text in [selection] if isinstance(selection, str) else selection or ():
-            mode, named, choice = str(text).partition("=")
+        for text in (
+            selection
+            if isinstance(selection, list | tuple)
+            else [selection] * (selection is not None)
+        ):
+            if not isinstance(text, str):
+                raise InputError("`slice` takes text, or a mapping from modes to choices")
+            mode, named, choice = text.partition("=")
             if not named and text.count(",") != modes.order - 1:
                 raise InputError(f"--slice {text}: write MODE=CHOICE, or {modes.order} choices")
             pairs += [(mode, choice)] if named else enumerate(_by_place(c) for c in text.split(","))
@@ -135,7 +145,9 @@ def _side(modes: Modes, mode: int, choice: Any) -> range:
         first, stop = found, found + 1
     elif isinstance(choice, slice) and choice.step is None:
         first, stop = choice.indices(size)[:2]
-    elif ends := RANGE.fullmatch(str(choice)):
+    elif (ends := RANGE.fullmatch(str(choice))) and not (
+        labelled and any(ends.groups()) and modes.labels[mode].any_has(":")
+    ):
         first, stop = int(ends[1] or 0), int(ends[2] or size)
     elif str(choice).isdecimal() and not labelled:
         first, stop = int(choice), int(choice) + 1

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -170,6 +171,18 @@ def read_sparse(world: World, path: Path, options: ReadOptions) -> Entries:
     return Entries(modes, indices, values, str(path))
 
 
+def _unpacked(dataset: Any, box: Box) -> Array:
+    """By NetCDF's conventions: fill values are unknown cells, and the others may be packed."""
+    cells = dataset[box]
+    unknown = np.isin(
+        cells, _attribute(dataset, "_FillValue") + _attribute(dataset, "missing_value")
+    )
+    scale, shift = _attribute(dataset, "scale_factor"), _attribute(dataset, "add_offset")
+    if scale or shift:
+        cells = cells.astype(np.float64) * (scale or [1])[0] + (shift or [0])[0]
+    return np.where(unknown, np.nan, cells) if unknown.any() else cells
+
+
 def open_dense(world: World, path: Path, name: str | None) -> DenseSource:
     """A dense tensor file or, given its name, any dataset."""
     with opened(path) as file:
@@ -179,9 +192,18 @@ def open_dense(world: World, path: Path, name: str | None) -> DenseSource:
         )
         numbers(file, name or "data", modes.shape)
 
+    def version() -> tuple[int, int]:
+        status = os.stat(absolute)
+        return status.st_ino, status.st_mtime_ns
+
+    absolute = path.absolute()
+    first_version = version()
+
     def read(box: Box) -> Array:
-        with opened(path) as file:
-            return file[name or "data"][box]
+        with opened(absolute) as file:
+            if version() != first_version:
+                raise InputError(f"{path} has changed since it was loaded. Load it again")
+            return _unpacked(file[name or "data"], box)
 
     return DenseSource(modes, read, origin)
 

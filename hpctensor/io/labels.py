@@ -48,3 +48,7 @@ class Labels:
     def find(self, label: str) -> int | None:
         index = next((self.first + int(at) for at in np.flatnonzero(self.held == label)), None)
         return self.world.first(index) if self.is_spread else index
+
+    def any_has(self, text: str) -> bool:
+        found = any(text in label for label in self.held)
+        return bool(self.world.max(int(found))) if self.is_spread else found

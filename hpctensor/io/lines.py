@@ -51,11 +51,18 @@ class TextFile:
             if rest:
                 yield start, rest
 
-    def share(self, start: int, part: int, parts: int) -> Iterator[tuple[int, bytes]]:
+    def share(
+        self, start: int, part: int, parts: int, in_order: bool
+    ) -> Iterator[tuple[int, bytes]]:
         """One part's blocks of the lines from `start` on.
 
-        A gzip stream cannot be entered midway, so every part inflates all of it.
+        A gzip stream cannot be entered midway, so every part inflates all of it, and does so
+        twice if the parts must follow one another `in_order`.
         """
+        if self.compressed and in_order:
+            count = sum(1 for _ in self.blocks(start))
+            first, stop = count * part // parts, count * (part + 1) // parts
+            return itertools.islice(self.blocks(start), first, stop)
         if self.compressed:
             return itertools.islice(self.blocks(start), part, None, parts)
         cuts = (start + (self.stored_bytes - start) * at // parts for at in (part, part + 1))

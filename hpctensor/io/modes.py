@@ -56,7 +56,7 @@ class Modes:
         if self.shape != other.shape:
             raise InputError(
                 f"{mine} is {describe_shape(self.shape)} but {theirs} is "
-                f"{describe_shape(other.shape)}. If its last slices are empty, give --shape"
+                f"{describe_shape(other.shape)}. Make them agree, by --shape if slices are empty"
             )
         if self.names and other.names and self.names != other.names:
             raise InputError(

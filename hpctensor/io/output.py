@@ -13,6 +13,7 @@ from typing import Any
 
 from hpctensor.errors import HpctensorError, InputError
 from hpctensor.runtime.memory import describe_bytes
+from hpctensor.runtime.signals import before_termination
 from hpctensor.runtime.world import World
 
 PathLike = str | os.PathLike[str]
@@ -89,7 +90,8 @@ class Output:
                 draft = self._create_draft() if self.world.is_root else None
             shared = self.world.broadcast(draft)
             assert shared is not None
-            yield shared
+            with before_termination(lambda: shared.unlink(missing_ok=True)):
+                yield shared
             with self.world.together():
                 if draft:
                     self._publish(draft)

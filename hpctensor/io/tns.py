@@ -78,7 +78,8 @@ class _Parser:
 
 
 def read_tns(world: World, path: Path, options: ReadOptions, bare_cells: bool = False) -> Entries:
-    """With `bare_cells`, lines may hold indices alone, for the shape in `options`. Collective."""
+    """With `bare_cells`, lines may hold indices alone, for the shape in `options`, and the
+    entries keep the file's order. Collective."""
     with world.together():
         text = TextFile(path)
         dialect = read_dialect(text)
@@ -91,7 +92,8 @@ def read_tns(world: World, path: Path, options: ReadOptions, bare_cells: bool = 
     )
 
     def parse(thread: int) -> _Parser:
-        blocks = text.share(dialect.start, world.process * threads + thread, world.size * threads)
+        part, parts = world.process * threads + thread, world.size * threads
+        blocks = text.share(dialect.start, part, parts, in_order=bare_cells)
         return _Parser(text, dialect, order, shape).read(blocks)
 
     with world.together(), ThreadPoolExecutor(threads) as pool:
@@ -119,6 +121,12 @@ def read_tns(world: World, path: Path, options: ReadOptions, bare_cells: bool = 
 def _order(text: TextFile, dialect: Dialect, shape: Shape | None, bare_cells: bool) -> int:
     if shape is None and not dialect.fields:
         raise InputError(f"{text.path} holds no entries")
+    if shape is None and dialect.may_lack_value:
+        raise text.error(
+            dialect.start,
+            "the last field is empty, so the value may be missing. Fill it or drop the separator, "
+            "or give --shape",
+        )
     if shape is None:
         return len(check_shape([1] * (dialect.fields - 1), str(text.path)))
     if dialect.fields - len(shape) not in (1, 0 if bare_cells else 1) and dialect.fields:
@@ -146,10 +154,10 @@ def _expected_entries(text: TextFile, dialect: Dialect) -> int:
 def _settle_base(text: TextFile, dialect: Dialect, asked: int | None, firsts: Array) -> int:
     zero, at_size, _ = (firsts != NOWHERE).tolist()
     base = dialect.base if asked is None else asked
-    if base is None and not zero and not at_size and dialect.count is not None:
+    if base is None and not zero and not at_size and dialect.has_header:
         raise InputError(
-            f"{text.path}: its indices could count from 0 or from 1, and `sptensor` files come "
-            "both ways. Give --index-base 0 (GenTen) or --index-base 1 (Tensor Toolbox)"
+            f"{text.path}: its indices could count from 0 or from 1, and files with a header come "
+            "both ways. Give --index-base 0 (GenTen) or --index-base 1 (Tensor Toolbox, ParTI)"
         )
     base = int(not zero) if base is None else base
     if base == 1 and zero:

@@ -28,6 +28,8 @@ class Dialect:
     shape: Shape | None = None
     count: int | None = None  # of entries, according to an `sptensor` header
     base: int | None = None
+    has_header: bool = False
+    may_lack_value: bool = False  # the first entry is whole numbers, and then an empty field
     title: str = ""  # the first line of text that was passed over
 
 
@@ -86,6 +88,16 @@ def _content(text: TextFile, dialect: Dialect) -> Iterator[tuple[int, str, list[
             dialect.shape = check_shape([int(size) for size in found[1].split()], str(text.path))
         separator = _separator(line)
         if fields := split_fields(line, separator):
+            if (
+                separator != " "
+                and line.lstrip('" \t').startswith(separator)
+                and _is_title(fields[1:] or fields)
+            ):
+                raise text.error(
+                    offset, "the first column has no name, like row numbers. Remove it"
+                )
+            ends_open = COMMENT.split(line)[0].rstrip().endswith(separator)
+            dialect.may_lack_value = ends_open and fields[-1].isdecimal()
             yield offset, separator, fields
 
 
@@ -122,6 +134,7 @@ def read_dialect(text: TextFile) -> Dialect:
         if line and not 2 <= order <= MAX_ORDER:
             raise text.error(line[0], f"{order} is not an order from 2 to {MAX_ORDER}. Correct it")
         dialect.shape = check_shape(_whole_numbers(text, next(lines, None), order), str(text.path))
+        dialect.has_header = True
         if is_sptensor:
             (dialect.count,) = _whole_numbers(text, next(lines, None), 1)
         line = next(lines, None)

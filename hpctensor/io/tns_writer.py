@@ -8,6 +8,7 @@ from hpctensor.arrays import Array, chunks, offsets
 from hpctensor.io.contents import Entries
 from hpctensor.io.output import Output
 from hpctensor.kernels.text import format_entries
+from hpctensor.runtime.memory import require_memory
 
 SUFFIXES = (".tns", ".tns.gz", ".txt")
 FIELD_BYTES = 25
@@ -31,6 +32,10 @@ def write_tns(output: Output, entries: Entries) -> None:
         return gzip.compress(text, 4, mtime=0) if output.has_suffix([".gz"]) else text
 
     ends = [int(column.max()) + 1 if len(column) else 0 for column in entries.indices.T]
+    count = world.sum(len(entries.values))
+    # Each process needs the lengths of all earlier text to place its own, so it holds its own.
+    held = entries.indices.itemsize * len(shape) + 8 + FIELD_BYTES + len(" ".join(map(str, shape)))
+    require_memory(world, f"writing {count} lines", lambda processes: held * count / processes)
     pieces = []
     # Some readers take no comments, so there is one only where the entries lose the shape.
     if tuple(world.max(np.array(ends))) != shape and world.is_root:

@@ -36,7 +36,7 @@ def cache_folder() -> Path:
     return Path(root, f"{os.getuid()}-{digest.hexdigest()[:16]}")
 
 
-def _usable_folder() -> Path:
+def usable_folder() -> Path:
     """The cache holds code, so it is used only if nobody else can write to it."""
     folder = cache_folder()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -86,4 +86,4 @@ class KernelCache:
 
     def _path(self, signature: Any, context: Any) -> Path:
         key = f"{self.name} {signature} {context.codegen().magic_tuple()}"
-        return _usable_folder() / hashlib.sha256(key.encode()).hexdigest()[:32]
+        return usable_folder() / hashlib.sha256(key.encode()).hexdigest()[:32]

@@ -16,9 +16,9 @@ LEVEL_1_BYTES = 24 << 10  # the part of each cache that one thread can count on
 LEVEL_2_BYTES = 1 << 20
 LEVEL_3_BYTES = 12 << 20
 
-_TRIPLE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
+_TRIPLE, _, FEATURES = cpu_target.target_context.codegen().magic_tuple()
 IS_X86 = _TRIPLE.startswith("x86_64")
-REGISTER_LINES = 32 if "+avx512f" in _FEATURES else 8  # cache lines that the registers hold
+REGISTER_LINES = 32 if "+avx512f" in FEATURES else 8  # cache lines that the registers hold
 
 
 def lanes(dtype: Any) -> int:

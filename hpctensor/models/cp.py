@@ -33,7 +33,7 @@ class CPModel:
     world: World
     modes: Modes
     weights: Array
-    blocks: list[Array]
+    own_rows: list[Array]
     bounds: list[Array]
     summary: dict[str, Any] = field(default_factory=dict)  # what `--json` prints
     history: dict[str, Array] = field(default_factory=dict)  # a value for each iteration
@@ -85,7 +85,15 @@ class CPModel:
     @functools.cached_property
     def factors(self) -> list[Array]:
         """The whole factors, size × rank each, on every process."""
-        return [self.world.concatenate(block) for block in self.blocks]
+        return [self.world.concatenate(block) for block in self.own_rows]
+
+    @property
+    def blocks(self) -> list[Array]:
+        """Once there are whole factors they are the model, so that changes to them count."""
+        if "factors" not in vars(self):
+            return self.own_rows
+        mine = (slice(*bounds[self.world.process :][:2]) for bounds in self.bounds)
+        return [np.asarray(f[rows], np.float64) for f, rows in zip(self.factors, mine, strict=True)]
 
     def gathered(self) -> "CPModel":
         """This model, after which one process alone may use `factors` and `labels`."""

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_info
 
-from hpctensor.kernels.cache import _usable_folder, cache_folder
-from hpctensor.kernels.machine import _FEATURES, IS_X86
+from hpctensor.kernels.cache import cache_folder, usable_folder
+from hpctensor.kernels.machine import FEATURES, IS_X86
 from hpctensor.runtime import installation
 from hpctensor.runtime.cgroups import cpu_quota
 from hpctensor.runtime.launch import usable_cores
@@ -104,7 +104,7 @@ def _software() -> Facts:
     return {
         "blas": sorted({f"{pool['internal_api']} {pool['version']}" for pool in pools}),
         "cpu": platform.machine(),
-        "cpu_features": [name for name in VECTOR_FEATURES if f"+{name}" in _FEATURES.split(",")],
+        "cpu_features": [name for name in VECTOR_FEATURES if f"+{name}" in FEATURES.split(",")],
         "cache": kernel_cache(),
     }
 
@@ -113,7 +113,7 @@ def kernel_cache() -> Facts:
     """A cache that is `usable` but not `writable` still serves the kernels that it holds."""
     facts = {"path": str(cache_folder()), "usable": False, "writable": False, "kernels": 0}
     try:
-        folder = _usable_folder()
+        folder = usable_folder()
         kernels = sum(bool(re.fullmatch("[0-9a-f]+", name)) for name in os.listdir(folder))
         facts |= {"usable": True, "kernels": kernels}
         with tempfile.TemporaryFile(dir=folder, buffering=0) as trial:

@@ -1,7 +1,6 @@
 """Which MPI library this process loaded, and which launchers it has."""
 
 import contextlib
-import ctypes
 import importlib.metadata
 import os
 import re
@@ -10,7 +9,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from hpctensor.runtime.launch import LAUNCHERS, OPEN_MPI_LIBRARY, start_mpi
+from hpctensor.runtime.launch import LAUNCHERS, can_switch_to_open_mpi, start_mpi
 
 OPEN_MPI, MPICH = "Open MPI", "MPICH"
 LAUNCHER_NAMES = {
@@ -67,15 +66,7 @@ def mpiexec_on_path(loaded: str) -> dict[str, Any] | None:
         ).stdout
     family = next((name for name, words in VERSION_WORDS.items() if re.search(words, said)), None)
     if family == OPEN_MPI:
-        matches = loaded == OPEN_MPI or _would_switch_to_open_mpi()
+        matches = loaded == OPEN_MPI or can_switch_to_open_mpi()
     else:
         matches = loaded != OPEN_MPI
     return {"path": path, "family": family, "matches": matches if family else None}
-
-
-def _would_switch_to_open_mpi() -> bool:
-    """Under Open MPI's launcher, `start_mpi` takes its library unless the user named one."""
-    with contextlib.suppress(OSError):
-        ctypes.CDLL(OPEN_MPI_LIBRARY)
-        return not {"MPI4PY_LIBMPI", "MPI4PY_MPIABI"} & set(os.environ)
-    return False

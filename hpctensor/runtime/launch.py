@@ -1,5 +1,6 @@
 """Starting MPI under whichever launcher started this process. Imports nothing heavy."""
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -39,16 +40,13 @@ def usable_cores() -> set[int]:
     return set(range(os.cpu_count() or 1))
 
 
-def _choose_library() -> None:
-    """Under Open MPI or PMIx, take the site's Open MPI: a wheel's MPICH cannot join such a job."""
-    chosen = "MPI4PY_LIBMPI" in os.environ or "MPI4PY_MPIABI" in os.environ
-    if chosen or not ("OMPI_COMM_WORLD_SIZE" in os.environ or "PMIX_RANK" in os.environ):
-        return
-    try:
-        ctypes.CDLL(OPEN_MPI_LIBRARY)
-    except OSError:
-        return
-    os.environ["MPI4PY_LIBMPI"] = OPEN_MPI_LIBRARY
+def can_switch_to_open_mpi() -> bool:
+    """Whether the site has Open MPI, and the user has named no library."""
+    with contextlib.suppress(OSError):
+        return not {"MPI4PY_LIBMPI", "MPI4PY_MPIABI"} & set(os.environ) and bool(
+            ctypes.CDLL(OPEN_MPI_LIBRARY)
+        )
+    return False
 
 
 def _abort_if_uncaught() -> None:
@@ -67,7 +65,9 @@ def _abort_if_uncaught() -> None:
 @functools.cache
 def start_mpi() -> Any:
     """The `mpi4py.MPI` module, once it is known to agree with the launcher."""
-    _choose_library()
+    # A wheel's MPICH cannot join a job that Open MPI or PMIx started.
+    if {"OMPI_COMM_WORLD_SIZE", "PMIX_RANK"} & set(os.environ) and can_switch_to_open_mpi():
+        os.environ["MPI4PY_LIBMPI"] = OPEN_MPI_LIBRARY
     if int(os.environ.get("MPI_LOCALNRANKS", 1)) > (os.cpu_count() or 1):
         # MPICH spins while it waits, which starves the process that it is waiting for.
         os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")

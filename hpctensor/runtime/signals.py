@@ -4,7 +4,7 @@ import contextlib
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 STOP_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
@@ -25,9 +25,13 @@ class StopRequest:
             raise KeyboardInterrupt
 
 
+def _may_handle_signals() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
 def note_stop_signals() -> dict[Any, Any]:
     """Install the handlers, where Python allows it, and return the earlier ones."""
-    if threading.current_thread() is not threading.main_thread():
+    if not _may_handle_signals():
         return {}
     return {number: signal.signal(number, StopRequest.note) for number in STOP_SIGNALS}
 
@@ -41,3 +45,22 @@ def stop_signals_noted() -> Iterator[None]:
         for number, handler in earlier.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
         StopRequest.number = 0
+
+
+@contextlib.contextmanager
+def before_termination(clean_up: Callable[[], None]) -> Iterator[None]:
+    """If TERM ends the process within this block, run `clean_up` first."""
+
+    def end(number: int, _frame: Any) -> None:
+        clean_up()
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    is_ours = _may_handle_signals() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    if is_ours:
+        signal.signal(signal.SIGTERM, end)
+    try:
+        yield
+    finally:
+        if is_ours:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)

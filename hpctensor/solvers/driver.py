@@ -1,6 +1,7 @@
 """The one loop that runs every solver: stopping, history, timing, progress, restarts and
 checkpoints."""
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -39,7 +40,10 @@ class Solver(Protocol):
         """Take up a state, which may come from another count of processes."""
 
     def result(self) -> tuple[Any, dict[str, Any]]:
-        """The model and its quality, with the `objective` by which starts are compared."""
+        """The model, and measures of its quality."""
+
+    def cost(self, quality: dict[str, Any]) -> float:
+        """What starts are compared by: it rises with the objective, and stays in range."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,7 @@ class Run:
 
     start: int
     converged: bool = False
-    objective: float = math.inf  # once it has ended
+    cost: float = math.inf  # once it has ended
     history: dict[str, list[float]] = field(default_factory=lambda: {"seconds": []})
 
     @property
@@ -67,16 +71,16 @@ class Run:
         return len(self.history["seconds"])
 
     def packed(self, solver: State) -> State:
-        state = State({"run": np.array([self.start, self.converged, self.objective])})
+        state = State({"run": np.array([self.start, self.converged, self.cost])})
         state.add("history", State({name: np.array(v) for name, v in self.history.items()}))
         state.add("solver", solver)
         return state
 
     @staticmethod
     def unpacked(state: State) -> "Run":
-        start, converged, objective = state.arrays["run"].tolist()
+        start, converged, cost = state.arrays["run"].tolist()
         history = {name: array.tolist() for name, array in state.part("history").arrays.items()}
-        return Run(int(start), bool(converged), objective, history)
+        return Run(int(start), bool(converged), cost, history)
 
 
 @dataclass
@@ -100,7 +104,7 @@ class Driver:
             self._iterate(solver, run)
             with self.clock.phase("score"):
                 model, quality = solver.result()
-            run.objective = quality["objective"]
+            run.cost = solver.cost(quality)
             if run.start + 1 == self.starts:
                 break
             with self.clock.phase("setup"):
@@ -116,8 +120,8 @@ class Driver:
 
     def _leads(self, run: Run) -> bool:
         # Starts that reach one optimum differ by rounding, which must not pick the winner.
-        margin = 1e-12 * abs(run.objective)
-        return not self.best.arrays or run.objective + margin < Run.unpacked(self.best).objective
+        margin = 1e-12 * abs(run.cost)
+        return not self.best.arrays or run.cost + margin < Run.unpacked(self.best).cost
 
     def _begin(self, solver: Solver, start: int) -> Run:
         solver.begin(start)
@@ -180,6 +184,21 @@ class Driver:
         }.items():
             run.history.setdefault(name, []).append(value)
         run.converged = step.distance < self.tol
-        if self.progress and self.world.is_root:
+        if self.is_watched:
             place = run.start + 1, self.starts, run.iterations, self.max_iters
-            self.progress(Progress(*place, step.measures))
+            self._report(Progress(*place, step.measures))
+
+    @functools.cached_property
+    def is_watched(self) -> bool:
+        return self.world.broadcast(self.progress is not None)
+
+    def _report(self, progress: Progress) -> None:
+        """If the first process's callback raises, the others must not be left waiting."""
+        failure = None
+        try:
+            if self.progress and self.world.is_root:
+                self.progress(progress)
+        except Exception as error:
+            failure = error
+        if self.world.max(int(failure is not None)):
+            raise failure or HpctensorError("the progress callback failed on process 0")

@@ -9,6 +9,7 @@ from hpctensor.arrays import Array, index_type
 from hpctensor.io import hdf5_writer
 from hpctensor.io.contents import Box, DenseSource, Entries, boxes
 from hpctensor.io.output import Output
+from hpctensor.runtime.memory import require_memory
 from hpctensor.runtime.world import World
 from hpctensor.tensors.base import Tensor
 from hpctensor.tensors.coordinates import CoordinateTensor
@@ -32,7 +33,9 @@ class DenseTensor(Tensor):
         return self.world.sum(count)
 
     def coordinates(self) -> CoordinateTensor:
-        dtype = index_type(max(self.shape))
+        dtype, count = index_type(max(self.shape)), self.count_nonzeros()
+        need = 2 * count * (dtype.itemsize * len(self.shape) + 8)
+        require_memory(self.world, f"listing {count} nonzeros", lambda processes: need / processes)
         indices, values = [np.empty((0, len(self.shape)), dtype)], [np.empty(0)]
         with self.world.together():
             for box, cells in self.share():

@@ -22,8 +22,9 @@ class PoissonRows:
     """Private rows take all their steps at once, in cache. Long and shared rows advance in
     lockstep, with one reduction a step; a share of the private rows fills each wait."""
 
-    def __init__(self, tensor: SparseTensor, mode: int) -> None:
-        self.world, self.mode, self.unit = tensor.world, mode, tensor.unit
+    def __init__(self, tensor: SparseTensor, mode: int, unit: float) -> None:
+        """A stored value of 1 is `unit` counts."""
+        self.world, self.mode, self.unit = tensor.world, mode, unit
         self.copy, self.factor = tensor.copies[mode], tensor.factors[mode]
         self.piece = piece = self.copy.piece
         self.targets = self.copy.targets[mode]

@@ -141,6 +141,6 @@ def test_a_finished_job_may_run_again_but_replaces_no_other_model(saved, folder)
     longer = ht.cp(TENSOR, **{**options, "max_iters": 8}, overwrite=True)
     assert np.array_equal(longer.weights, ht.cp(TENSOR, **{**OPTIONS, "max_iters": 8}).weights)
     with pytest.raises(ht.InputError, match="not a checkpoint"):
-        ht.cp(TENSOR, **OPTIONS, checkpoint=folder / "m.h5", resume=True, overwrite=True)
+        ht.cp(TENSOR, **OPTIONS, checkpoint=folder / "m.h5", overwrite=True)
     with pytest.raises(ht.InputError, match="same file"):
         ht.cp(TENSOR, **OPTIONS, checkpoint=folder / "n.h5", output=folder / "n.h5")

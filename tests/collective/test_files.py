@@ -173,3 +173,23 @@ def test_the_labels_of_a_long_mode_stay_spread(folder, once, world, monkeypatch,
     assert ht.predict(folder / "m.h5", slice={0: last}).item() == pytest.approx(3)
     with pytest.raises(ht.InputError, match="index 99 of mode 0"):
         ht.score(model, folder / "y.h5")
+
+
+def test_netcdf_fill_values_and_packing(folder, once):
+    def make():
+        with h5py.File(folder / "x.nc", "w") as file:
+            file["t"] = np.array([[1, -9999], [3, 4]], np.int16)
+            file["t"].attrs.update(_FillValue=np.int16(-9999), scale_factor=0.5, add_offset=270)
+
+    once(make)
+    np.testing.assert_array_equal(
+        ht.load(f"{folder}/x.nc:t").to_numpy(), [[270.5, np.nan], [271.5, 272]]
+    )
+
+
+def test_a_dense_file_replaced_after_loading_is_noticed(folder):
+    ht.convert(np.ones((3, 3)), folder / "x.h5")
+    tensor = ht.load(folder / "x.h5")
+    ht.convert(np.ones((2, 2)), folder / "x.h5", overwrite=True)
+    with pytest.raises(ht.InputError, match="has changed"):
+        tensor.save(folder / "y.h5")

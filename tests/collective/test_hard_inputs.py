@@ -137,3 +137,33 @@ def test_a_job_too_large_is_refused_with_a_count_of_processes(folder, monkeypatc
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "2000")
     with pytest.raises(ht.InputError, match=r"needs about [\d.]+ GB .* Run it on \d+ processes"):
         ht.cp(folder / "x.h5", 100, gather=False)
+
+
+@pytest.mark.parametrize("scale", [1e12, 1e-12])
+def test_poisson_stops_at_the_same_point_in_any_units(scale):
+    counts = np.random.default_rng(0).poisson(2, (6, 5, 4))
+    plain, scaled = (
+        ht.cp(x, 2, loss="poisson", seed=1, tol=1e-2) for x in (counts, counts * scale)
+    )
+    assert scaled.summary["iterations"] == plain.summary["iterations"]
+    assert scaled.summary["fit"] == pytest.approx(plain.summary["fit"], abs=1e-9)
+
+
+def test_the_best_start_wins_where_the_objective_overflows():
+    data = np.random.default_rng(0).random((6, 5, 4))
+    plain, huge = (ht.cp(x, 3, seed=0, starts=4, max_iters=5) for x in (data, data * 1e200))
+    assert huge.summary["best_start"] == plain.summary["best_start"] > 0
+
+
+def test_a_poisson_start_with_zero_rows_where_there_is_new_data():
+    old = np.zeros((3, 3, 2))
+    old[:2, :2] = 1
+    new = old.copy()
+    new[2, 2, 0] = 1
+    model = ht.cp(new, 1, loss="poisson", init=ht.cp(old, 1, loss="poisson"))
+    np.testing.assert_allclose(model.factors[0][:, 0], [4 / 9, 4 / 9, 1 / 9], rtol=1e-4)
+
+
+def test_a_progress_callback_that_raises_stops_every_process(world):
+    with pytest.raises(ZeroDivisionError if world.is_root else ht.HpctensorError):
+        ht.cp(np.ones((3, 3)), 1, progress=lambda _: 1 / 0)

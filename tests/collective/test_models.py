@@ -1,5 +1,7 @@
 """`score`, `predict`, `explain`, and other libraries' objects."""
 
+import gzip
+
 import numpy as np
 import pytest
 import reference
@@ -140,3 +142,25 @@ def test_the_callers_arrays_are_left_alone():
 def test_what_is_not_a_tensor(bad):
     with pytest.raises(ht.InputError):
         ht.cp(bad, 1)
+
+
+def test_gzipped_cells_keep_their_order(write, monkeypatch):
+    monkeypatch.setattr("hpctensor.io.lines.BLOCK_BYTES", 40)
+    cells = np.random.default_rng(0).integers(0, 4, (100, 3))
+    text = "".join(f"{i} {j} {k}\n" for i, j, k in cells + 1)
+    path = write("cells.tns.gz", gzip.compress(text.encode()))
+    np.testing.assert_allclose(ht.predict(MODEL, at=path), FULL[tuple(cells.T)])
+
+
+def test_a_missing_time_of_day_is_not_a_range():
+    with pytest.raises(ht.InputError, match="has no '00:02'"):
+        ht.predict(ht.cp(labelled(("00:00", "00:01", "00:03")), 1), slice="origin=00:02")
+
+
+def test_changes_to_the_factors_count(folder):
+    model = ht.cp(COUNTS, 2, max_iters=2)
+    before = ht.predict(model)
+    model.factors[0][:] *= 2
+    model.factors[1] = model.factors[1] * 3
+    model.save(folder / "m.h5")
+    np.testing.assert_allclose(ht.predict(folder / "m.h5"), 6 * before)

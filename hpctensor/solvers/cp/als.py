@@ -100,6 +100,9 @@ class AlternatingLeastSquares(CPSolver):
         self.norms[mode] = norms
         return float(overlaps @ (scales * expected))
 
+    def cost(self, quality: dict[str, Any]) -> float:
+        return float(1 - quality["fit"])
+
     def result(self) -> tuple[CPModel, dict[str, Any]]:
         if self.tensor.dtype == np.float64:
             return self.model(), self._quality()

@@ -1,5 +1,6 @@
 """Poisson CP by multiplicative updates: CP-APR (Chi and Kolda 2012)."""
 
+import functools
 import math
 from typing import Any
 
@@ -11,11 +12,21 @@ from hpctensor.io.checkpoint import State
 from hpctensor.kernels.machine import padded_width
 from hpctensor.kernels.poisson import weigh_rows
 from hpctensor.models.cp import CPModel
+from hpctensor.models.losses import quality
 from hpctensor.solvers.cp.state import CPSolver, Settings, reciprocal
 from hpctensor.solvers.driver import Step
 from hpctensor.tensors.coordinates import CoordinateTensor
 from hpctensor.tensors.poisson_rows import PoissonRows, poisson_cost
 from hpctensor.tensors.sparse import Arrangement, SparseTensor
+
+LIFT = 1e-6  # of a column's sum, spread over the zeros of a start that no update could mend
+ORDINARY = 1e3  # counts that all lie above this, or below its inverse, are in other units
+
+
+def count_unit(data: CoordinateTensor) -> float:
+    """What stands for one count. The KKT test compares factor entries with the tolerance."""
+    least = data.world.min(float(data.values.min(initial=math.inf, where=data.values > 0)))
+    return least if least > ORDINARY or data.extremes()[1] < 1 / ORDINARY else 1.0
 
 
 class MultiplicativeUpdates(CPSolver):
@@ -40,9 +51,24 @@ class MultiplicativeUpdates(CPSolver):
     def __init__(self, data: CoordinateTensor, tensor: SparseTensor, settings: Settings) -> None:
         super().__init__(data, tensor, settings)
         self.norms = np.outer(np.sqrt(tensor.shape), np.ones(tensor.rank))
-        self.rows = [PoissonRows(tensor, mode) for mode in range(len(self.factors))]
+        counts = tensor.unit / count_unit(data)
+        self.rows = [PoissonRows(tensor, mode, counts) for mode in range(len(self.factors))]
         self.phis = [factor.like() for factor in self.factors]
         self.spare = max(self.factors, key=lambda factor: len(factor.matrix)).like()
+
+    @functools.cached_property
+    def start_misses_cells(self) -> bool:
+        """As a model of older data does, where a slice that was empty no longer is."""
+        assert self.settings.init
+        misses = math.isinf(quality(self.settings.init, self.data, self.loss)["objective"])
+        if misses:
+            self.tensor.world.tell(
+                "the start gives some observed cells a mean of 0: lifted its zeros"
+            )
+        return misses
+
+    def admissible(self, rows: Array, mode: int) -> Array:
+        return np.maximum(rows, LIFT / self.tensor.shape[mode]) if self.start_misses_cells else rows
 
     def begin(self, start: int) -> None:
         super().begin(start)
@@ -103,10 +129,10 @@ class MultiplicativeUpdates(CPSolver):
             updates = needed
 
     def result(self) -> tuple[CPModel, dict[str, Any]]:
-        model, quality = super().result()
-        if not math.isfinite(quality["objective"]):
+        model, measures = super().result()
+        if not math.isfinite(measures["objective"]):
             raise InputError(
-                "the model gives an observed cell a mean of 0. Use --dtype float64, and a start "
-                "that is positive wherever the data is"
+                "the fit left the range of its numbers, and gives an observed cell a mean of 0. "
+                "Use --dtype float64, or data of a narrower range"
             )
-        return model, quality
+        return model, measures

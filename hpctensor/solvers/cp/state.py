@@ -52,9 +52,13 @@ class CPSolver(ABC):
             rows = factor.layout.rows
             if init:
                 scales = reciprocal(init.column_norms(mode, self.power))
-                factor.assign(init.spread(mode).rows(rows) * scales)
+                factor.assign(self.admissible(init.spread(mode).rows(rows) * scales, mode))
             else:
                 factor.assign(uniform((seed, "start", start, mode), rows, factor.rank))
+
+    def admissible(self, rows: Array, mode: int) -> Array:
+        """Rows of a given start, changed if the method could not go on from them."""
+        return rows
 
     def state(self) -> State:
         return State(
@@ -80,6 +84,9 @@ class CPSolver(ABC):
 
     @abstractmethod
     def step(self) -> Step: ...
+
+    def cost(self, quality: dict[str, Any]) -> float:
+        return float(quality["objective"])
 
     def model(self) -> CPModel:
         order = np.argsort(-self.weights, kind="stable")

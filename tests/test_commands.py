@@ -23,7 +23,9 @@ def tensor(tmp_path):
 
 
 def rounded(text):
-    return json.loads(text, parse_float=lambda number: round(float(number), 6))
+    result = json.loads(text, parse_float=lambda number: round(float(number), 6))
+    result.pop("predicted_seconds", None)  # a timing
+    return result
 
 
 def test_every_command_gives_the_serial_result_once(tmp_path):

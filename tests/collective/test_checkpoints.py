@@ -39,7 +39,7 @@ def saved(folder):
 @pytest.mark.parametrize("method", ["als", "mu"])
 def test_a_resumed_fit_is_identical(folder, method, dtype):
     options = {**OPTIONS, "method": method, "dtype": dtype, "starts": 3}
-    whole = ht.cp(TENSOR, **options)
+    whole, handler = ht.cp(TENSOR, **options), signal.getsignal(signal.SIGINT)
     options |= {"checkpoint": folder / "c.h5", "resume": True}
     stops = (1, 3, signal.SIGUSR1), (1, 6, signal.SIGTERM), (3, 4, signal.SIGINT)
     for start, iteration, number in stops:
@@ -51,7 +51,7 @@ def test_a_resumed_fit_is_identical(folder, method, dtype):
     reference.assert_same_model(model, whole.weights, whole.factors, 0)
     assert model.summary["best_start"] == whole.summary["best_start"]
     assert len(model.history["seconds"]) == 6
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is handler
 
 
 @pytest.mark.parametrize("method", ["als", "mu"])

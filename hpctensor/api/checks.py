@@ -57,6 +57,13 @@ def one_of(option: str, value: Any, choices: Sequence[Any]) -> None:
         raise InputError(f"{option} must be {' or '.join(map(str, choices))}, not {value!r}")
 
 
+def refuse_given(options: dict[str, Any], reason: str) -> None:
+    """Refuse the first of these options that has a value."""
+    for name, value in options.items():
+        if value is not None:
+            raise InputError(f"{name} {reason}")
+
+
 def float_type(dtype: Any) -> np.dtype[Any]:
     name = np.dtype(dtype).name if isinstance(dtype, type | np.dtype) else dtype
     one_of("--dtype", name, ["float64", "float32"])

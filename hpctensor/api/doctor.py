@@ -43,9 +43,11 @@ def doctor(
     inputs = Inputs(tensor, comm=comm, shape=shape, index_base=index_base, threads=threads)
     if precompile:
         if tensor is None:
-            _refuse(reading, "describes a tensor file. Give one")
+            checks.refuse_given(reading, "describes a tensor file. Give one")
         else:
-            _refuse({"--order": order}, "cannot be combined with a tensor. Leave one out")
+            checks.refuse_given(
+                {"--order": order}, "cannot be combined with a tensor. Leave one out"
+            )
         every_method = tensor is None and loss is None and method is None
         jobs = _jobs(rank, loss, list(METHODS) if every_method else [method], dtype)
         order = checks.whole("--order", USUAL_ORDER if order is None else order, 2, MAX_ORDER)
@@ -53,16 +55,10 @@ def doctor(
     else:
         fit = {"--rank": rank, "--loss": loss, "--method": method, "--dtype": dtype}
         given = {"a tensor": tensor, **fit, "--order": order, "--threads": threads, **reading}
-        _refuse(given, "says what to compile. Add --precompile")
+        checks.refuse_given(given, "says what to compile. Add --precompile")
     facts = survey(inputs.world)
     findings = diagnose(facts)
     return {"ok": all(f["severity"] != FAULT for f in findings), **facts, "findings": findings}
-
-
-def _refuse(options: dict[str, Any], reason: str) -> None:
-    for name, value in options.items():
-        if value is not None:
-            raise InputError(f"{name} {reason}")
 
 
 def _jobs(ranks: Any, loss: str | None, methods: Sequence[str | None], dtype: Any) -> list[CPJob]:

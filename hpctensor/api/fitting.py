@@ -144,8 +144,7 @@ def _checkpoints(inputs: Inputs, options: FitOptions) -> Checkpoints | None:
             "--resume": options.resume or None,
             "--time-limit": limit,
         }
-        for name in (name for name, value in given.items() if value is not None):
-            raise InputError(f"{name} needs a file to save in. Give --checkpoint FILE")
+        checks.refuse_given(given, "needs a file to save in. Give --checkpoint FILE")
         return None
     every = None if every is None else checks.duration("--checkpoint-every", every)
     seconds = math.inf if limit is None else checks.duration("--time-limit", limit)

@@ -115,12 +115,8 @@ def _ranges(modes: Modes, selection: Any) -> list[range]:
     pairs: list[tuple[Any, Any]] = []
     if isinstance(selection, Mapping):
         pairs += selection.items()
-    else:
-        for text in (
-            selection
-            if isinstance(selection, list | tuple)
-            else [selection] * (selection is not None)
-        ):
+    elif selection is not None:
+        for text in selection if isinstance(selection, list | tuple) else [selection]:
             if not isinstance(text, str):
                 raise InputError("`slice` takes text, or a mapping from modes to choices")
             mode, named, choice = text.partition("=")
